@@ -1,0 +1,1 @@
+"""Pushes the-loop's inbox items into Claude Code."""

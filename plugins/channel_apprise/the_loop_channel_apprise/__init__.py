@@ -1,0 +1,1 @@
+"""Apprise channel for the-loop."""

@@ -1,0 +1,68 @@
+"""Signing and posting one event."""
+
+import base64
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from http import HTTPStatus
+
+import attrs
+import orjson
+
+from the_loop_core import Channel, ChannelError, Event, Finding, Secret, http
+
+_THIS_EVENT_ONLY = (400, 413, 422)
+_PHRASES = {status.value: f" {status.phrase}" for status in HTTPStatus}
+
+
+@attrs.frozen(kw_only=True)
+class WebhookChannel(Channel):
+    url: Secret
+    secret: Secret | None = None
+    rate: float = 50
+
+    def post(self, event: Event) -> str:
+        # A dot would make the signed string ambiguous. No event id holds a percent sign.
+        id, body = event.id.replace(".", "%2E"), orjson.dumps(event.to_payload())
+        now = datetime.now(UTC)
+        headers = {
+            "Content-Type": "application/json",
+            "webhook-id": id,
+            "webhook-timestamp": str(int(now.timestamp())),
+        }
+        if self.secret:
+            from standardwebhooks import Webhook
+
+            headers["webhook-signature"] = Webhook(_key(self.secret)).sign(id, now, body.decode())
+        status, answer, _ = http.request(
+            "POST", self._url(), headers=headers, body=body, timeout=self.timeout, read=False
+        )
+        if 200 <= status < 300:
+            return id
+        raise ChannelError(
+            f"HTTP {status}{_PHRASES.get(status, '')}",
+            fault="event" if status in _THIS_EVENT_ONLY else "channel",
+            maybe_posted=status >= 500,
+            retry_after=http.retry_after(answer.get("Retry-After")),
+        )
+
+    def check(self) -> Iterable[Finding]:
+        self._url()
+        if self.secret:
+            _key(self.secret)
+        else:
+            yield Finding("warn", f"channel {self.name}", "it has no secret, so posts are unsigned")
+
+    def _url(self) -> str:
+        return http.check_url(self.url.reveal(), "its url")
+
+
+def _key(secret: Secret) -> bytes:
+    encoded = secret.reveal().removeprefix("whsec_").rstrip("=")
+    try:
+        if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
+            return key
+    except ValueError:
+        pass
+    raise ChannelError(
+        "its secret must be whsec_ and base64, such as `openssl rand -base64 32` gives"
+    )

@@ -1,0 +1,58 @@
+"""The decisions, as pure functions: how long to back off, and which channels to spare."""
+
+from typing import Literal
+
+from the_loop_core import LONGEST_WAIT, DrainSettings, Health, Post
+
+MISSES_TO_PROBE = 3
+"""After this many entries in a row fail for a channel-wide reason, the channel is only probed."""
+
+Gate = Literal["open", "probe", "shut"]
+
+
+def backoff(failures: int, base: float, ceiling: float, chance: float) -> float:
+    """The wait after so many failures: doubling, less up to a fifth by `chance` in [0, 1)."""
+    return min(base * 2.0 ** min(max(failures - 1, 0), 60), ceiling, LONGEST_WAIT) * (
+        1 - chance / 5
+    )
+
+
+def entry_wait(
+    retries: int, posts: tuple[Post, ...], settings: DrainSettings, chance: float
+) -> float:
+    """How long an entry waits after a retry. A fault of its own backs off further."""
+    refusals = [post for post in posts if post.attempted and not post.ok]
+    if not refusals:
+        return 0
+    its_own = all(post.fault == "event" for post in refusals)
+    ceiling = LONGEST_WAIT if its_own else settings.backoff_max
+    return backoff(retries, settings.backoff_base, ceiling, chance)
+
+
+def gate(health: Health, now: float, settings: DrainSettings) -> Gate:
+    if health.held_for(now):
+        return "shut"
+    if health.misses < MISSES_TO_PROBE:
+        return "open"
+    return "shut" if 0 < health.probe_at - now <= settings.backoff_max else "probe"
+
+
+def probed(health: Health, now: float, settings: DrainSettings, chance: float) -> Health:
+    """A channel's health once a probe has been spent on it."""
+    rounds = health.misses - MISSES_TO_PROBE + 1
+    # Cycles come an interval apart, so the probe must be due that much before the limit.
+    ceiling = max(settings.backoff_max - settings.interval, settings.backoff_max / 2)
+    return health._replace(probe_at=now + backoff(rounds, settings.backoff_base, ceiling, chance))
+
+
+def judged(health: Health, id: str, post: Post) -> Health:
+    """A channel's health after a refusal. One entry failing again and again is not the channel."""
+    if post.fault == "event":  # It answered, so it is up.
+        return health._replace(misses=0)
+    again = id == health.last_miss and 0 < health.misses < MISSES_TO_PROBE
+    return health._replace(misses=health.misses + (not again), last_miss=id)
+
+
+def next_slot(health: Health, rate: float, now: float, horizon: float) -> float:
+    """When a channel may next be posted to. A slot past `horizon` predates a clock change."""
+    return max(now, health.next_slot) if health.next_slot <= now + horizon + 1 / rate else now

@@ -1,0 +1,1 @@
+"""Durable inboxes for the-loop's agents."""

@@ -1,0 +1,1 @@
+"""GitHub ledger for the-loop."""

@@ -1,0 +1,174 @@
+"""Entries in one JSON file, which each change replaces whole."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import attrs
+import orjson
+
+from the_loop_core import (
+    Backlog,
+    Damaged,
+    Entry,
+    NewerFormat,
+    StateRoot,
+    StoreError,
+    locked,
+    new_id,
+    replace_file,
+)
+
+VERSION = 1
+
+_age = attrgetter("queued_at")
+
+
+class _Contents(NamedTuple):
+    """One state of the file. It is never changed, so threads can share it."""
+
+    data: bytes | None
+    entries: dict[str, Entry]
+    encoded: dict[str, bytes]
+    unreadable: list[Any]
+
+
+_ABSENT = _Contents(None, {}, {}, [])
+
+
+class FileStore:
+    default_cap = 1000
+
+    def __init__(self, root: StateRoot) -> None:
+        self._root, self._path = root, root / "channels/undelivered.json"
+        self._known = _ABSENT
+
+    def add(self, entries: Sequence[Entry], cap: int) -> tuple[int, list[str]]:
+        with self._changing() as held:
+            for entry in entries:
+                held.setdefault(entry.id, entry)
+            excess = len(held) - cap
+            dropped = sorted(held.values(), key=_age)[:excess] if excess > 0 else []
+            for entry in dropped:
+                del held[entry.id]
+        return len(held), [entry.id for entry in dropped]
+
+    def lanes(self) -> list[str]:
+        if not self._path.exists():
+            return []
+        with self._changing() as held:  # The drain is a writer, so it too puts damage aside.
+            return list({entry.lane for entry in held.values()})
+
+    def claim(
+        self, lanes: Sequence[str], now: float, until: float, limit: int, *, stalest: bool = False
+    ) -> list[Entry]:
+        if not self._path.exists():
+            return []
+        with self._changing() as held:
+            due = [each for each in held.values() if each.is_due(now, until) and each.lane in lanes]
+            due.sort(key=attrgetter("tried_at") if stalest else _age)
+            lease = new_id()
+            claimed = [entry.claimed(lease, until) for entry in due[:limit]]
+            held.update((entry.id, entry) for entry in claimed)
+        return claimed
+
+    def release(self, entries: Sequence[Entry]) -> None:
+        with self._changing() as held:
+            for entry in entries:
+                if entry.lease and entry.id in held and held[entry.id].lease == entry.lease:
+                    held[entry.id] = attrs.evolve(entry, lease=None)
+
+    def remove(self, ids: Sequence[str]) -> list[str]:
+        with self._changing() as held:
+            return [id for id in ids if held.pop(id, None)]
+
+    def wake(self, ids: Sequence[str]) -> None:
+        with self._changing() as held:
+            for id in ids:
+                if id in held and not held[id].lease:
+                    held[id] = attrs.evolve(held[id], due_at=0)
+
+    def get(self, id: str) -> Entry | None:
+        return self._read().entries.get(id)
+
+    def entries(self) -> Iterator[Entry]:
+        return iter(sorted(self._read().entries.values(), key=_age))
+
+    def backlog(self) -> Backlog:
+        contents = self._read()
+        return Backlog.of(contents.entries.values(), len(contents.unreadable))
+
+    def sweep(self) -> None:
+        """Each change replaces the file, so nothing is left behind."""
+
+    def close(self) -> None:
+        self._known = _ABSENT
+
+    @contextmanager
+    def _changing(self) -> Iterator[dict[str, Entry]]:
+        """The entries, to change under the lock. They are written back if they did change."""
+        try:
+            with locked(self._path):
+                before = self._read_for_writing()
+                entries = dict(before.entries)
+                yield entries
+                if before.unreadable or entries != before.entries:
+                    self._write(entries, before)
+        except OSError as error:
+            raise StoreError(f"cannot write {self._path}: {error.strerror}") from None
+
+    def _read_for_writing(self) -> _Contents:
+        try:
+            contents = self._read()
+        except Damaged:
+            self._root.move_aside(self._path)
+            return _ABSENT
+        if contents.unreadable:
+            self._root.keep_damaged(self._path, orjson.dumps(contents.unreadable))
+        return contents
+
+    def _write(self, entries: dict[str, Entry], before: _Contents) -> None:
+        encoded = {
+            id: before.encoded[id]
+            if before.entries.get(id) is entry
+            else orjson.dumps(entry.to_json())
+            for id, entry in entries.items()
+        }
+        data = b'{"version":%d,"entries":[\n%s\n]}\n' % (VERSION, b",\n".join(encoded.values()))
+        replace_file(self._path, data)
+        self._known = _Contents(data, entries, encoded, [])
+
+    def _read(self) -> _Contents:
+        try:
+            data = self._path.read_bytes()
+        except FileNotFoundError:
+            return _ABSENT
+        except OSError as error:
+            raise StoreError(f"cannot read {self._path}: {error.strerror}") from None
+        known = self._known
+        if data != known.data:
+            self._known = known = self._parse(data, known)
+        return known
+
+    def _parse(self, data: bytes, known: _Contents) -> _Contents:
+        try:
+            stored = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
+            if stored["version"] > VERSION:
+                raise NewerFormat(self._path, stored["version"], VERSION)
+            if not isinstance(stored["entries"], list):
+                raise TypeError
+        except (ValueError, KeyError, TypeError):
+            raise Damaged(f"{self._path} is damaged: it is not a whole outbox") from None
+        # Another writer changed a few entries. Checking the rest again would be most of the work.
+        unchanged = {line: known.entries[id] for id, line in known.encoded.items()}
+        contents = _Contents(data, {}, {}, [])
+        for item in stored["entries"]:
+            line = orjson.dumps(item)
+            try:
+                entry = unchanged.get(line) or Entry.from_json(item)
+            except ValueError:
+                contents.unreadable.append(item)
+            else:
+                contents.entries[entry.id], contents.encoded[entry.id] = entry, line
+        return contents

@@ -1,0 +1,1 @@
+"""Seat inboxes on NATS JetStream for the-loop."""

@@ -1,0 +1,36 @@
+"""The delivery line and field of `status`."""
+
+from the_loop_core import EventBus, Report, duration, hookimpl, is_covered, plural
+
+
+@hookimpl
+def status_report(bus: EventBus) -> Report:
+    backlog, outbox = bus.outbox.backlog(), bus.outbox
+    waited = None if backlog.oldest_at is None else max(0, bus.clock.now() - backlog.oldest_at)
+    error = backlog.newest and backlog.newest.last_error
+    draining = is_covered(bus.root, "drain")
+    warnings = [f"the outbox is unreadable: {why}" for why in outbox.failures.values()]
+    if backlog.damaged:
+        warnings.append(
+            f"the outbox holds {plural(backlog.damaged, 'damaged entry', 'damaged entries')}"
+        )
+    data = {
+        "pending": backlog.pending,
+        "oldest_wait_seconds": waited and round(waited, 3),
+        "last_error": error,
+        "draining": draining,
+        "unreadable": bool(warnings),
+        "dropped": outbox.dropped,
+    }
+    if not backlog.pending:
+        return Report("delivery", data, warnings=warnings)
+    parts = [f"{backlog.pending:,} undelivered, the oldest for {duration(waited or 0)}"]
+    if error:
+        parts.append(f"last error: {error}")
+    if outbox.dropped:
+        parts.append(f"{outbox.dropped:,} dropped so far")
+    if not bus.plugins.implement("drain_cycle"):
+        parts.append("no enabled plugin drains it: enable drain_policy")
+    elif not draining:
+        parts.append("no drain is running: start one with `the-loop serve`")
+    return Report("delivery", data, "; ".join(parts), warnings)

@@ -1,0 +1,5 @@
+"""The `the-loop` command, also run as ``python -m the_loop_core``."""
+
+from .cli.main import main
+
+main()

@@ -1,0 +1,158 @@
+"""Verifying a set-up: plugins, channels, and the state root's privacy."""
+
+import stat
+import subprocess
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from .bus import EventBus
+from .channels import Channel
+from .errands import Errand
+from .errors import StoreError
+from .files import DAMAGED
+from .plugins import Isolated, expect_many
+from .reports import Finding
+from .secret import describe
+from .services import hosted_services
+from .text import plural
+
+REFUSALS_TO_FAIL = 3
+
+_LAZY_REGISTRIES = (
+    "channel_types",
+    "ledgers",
+    "outbox_stores",
+    "inbox_storages",
+    "seat_buses",
+    "config_tables",
+    "commands",
+)
+
+
+def run_checks(bus: EventBus) -> list[Finding]:
+    from_plugins, _ = bus.plugins.call("checks", expect_many(Finding), bus=bus)
+    return [
+        *_config(bus),
+        *_channels(bus),
+        *_or_ok(_outbox(bus), "outbox", f"new entries go to the {bus.outbox.store} store"),
+        *_or_ok(_state(bus), "state", f"{bus.root.path} is private"),
+        *(finding for findings in from_plugins.values() for finding in findings),
+        *_or_ok(_plugins(bus), "plugins", "every enabled plugin works"),
+    ]
+
+
+def try_registries(bus: EventBus) -> None:
+    """Import all that plugins register lazily, so that a fault in any of it is seen."""
+    for hook in _LAZY_REGISTRIES:
+        for name in bus.plugins.registry(hook):
+            with Isolated():
+                bus.plugins.build(hook, name, bool)
+    bus.plugins.registry("generated_paths")
+    bus.plugins.registry("init_templates")
+    hosted_services(bus)
+
+
+def _or_ok(findings: Iterator[Finding], subject: str, message: str) -> list[Finding]:
+    return list(findings) or [Finding("ok", subject, message)]
+
+
+def _config(bus: EventBus) -> Iterator[Finding]:
+    path = bus.config.path
+    if path.exists():
+        yield Finding("ok", "config", str(path))
+    else:
+        yield Finding("warn", "config", f"there is none at {path}: `the-loop init` writes one")
+    for name, why in bus.unread_tables.items():
+        yield Finding("fail" if name.startswith("services.") else "warn", "config", why)
+
+
+def _plugins(bus: EventBus) -> Iterator[Finding]:
+    try_registries(bus)
+    for name, problem in bus.plugins.problems().items():
+        yield Finding("fail", f"plugin {name}", problem)
+
+
+def _channels(bus: EventBus) -> Iterator[Finding]:
+    if not bus.channels:
+        yield Finding("warn", "channels", "there is none, so nobody is told of a question")
+    errands = [(each, Errand(_verify, [each], 3 * each.timeout)) for each in bus.channels.values()]
+    for channel, errand in errands:
+        finding = partial(Finding, subject=f"channel {channel.name}")
+        found = (errand.results() or [[finding("fail", message="it did not answer")]])[0]
+        health = bus.health.get(channel.name)
+        if health.refusals:
+            refused = f"it refused the last {plural(health.refusals, 'post')}: {health.error}"
+            keeps_refusing = health.refusals >= REFUSALS_TO_FAIL
+            found.append(finding("fail" if keeps_refusing else "warn", message=refused))
+        yield from found or [finding("ok", message=f"subscribes to {', '.join(channel.subscribe)}")]
+
+
+def _verify(channel: Channel) -> list[Finding]:
+    with Isolated() as attempt:
+        return expect_many(Finding)(channel.check())
+    assert attempt.error
+    return [Finding("fail", f"channel {channel.name}", describe(attempt.error))]
+
+
+def _outbox(bus: EventBus) -> Iterator[Finding]:
+    outbox = bus.outbox
+    if outbox.store == "none":
+        yield Finding("warn", "outbox", "there is no store, so a refused event is not retried")
+    elif outbox.store not in outbox.names:
+        yield Finding("fail", "outbox", f"no working plugin provides the {outbox.store} store")
+    elif not bus.plugins.implement("drain_cycle"):
+        yield Finding("fail", "outbox", "no enabled plugin retries entries: enable drain_policy")
+    elif not bus.plugins.implement("status_report"):
+        yield Finding("warn", "outbox", "`status` cannot show a backlog: enable status_delivery")
+    unheard = sum(not bus.subscribers(e.event.type, e.event.source) for e in outbox.entries())
+    failures = dict(outbox.failures)
+    if damaged := outbox.backlog().damaged:
+        yield Finding(
+            "fail", "outbox", f"it holds {plural(damaged, 'damaged entry', 'damaged entries')}"
+        )
+    for failure in (failures | outbox.failures).values():
+        yield Finding("fail", "outbox", failure)
+    if unheard:
+        yield Finding("warn", "outbox", f"no channel subscribes to {unheard:,} of its entries")
+
+
+def _state(bus: EventBus) -> Iterator[Finding]:
+    root, fail = bus.root.path, partial(Finding, "fail", "state")
+    declared = bus.plugins.registry("generated_paths")
+    try:
+        bus.relay.owed()
+    except StoreError as error:
+        yield fail(str(error))
+    if _open_to_others(root):
+        yield fail(f"{root} is open to other users: run chmod 700 on it")
+    tracked = _tracked_by_git(root)
+    for path in bus.root.files():
+        name = path.relative_to(root).as_posix()
+        kinds = {kind for glob, (_, kind) in declared.items() if fnmatchcase(name, glob)}
+        if DAMAGED in name:
+            yield fail(f"{path} was damaged and kept aside: recover what you need, then remove it")
+        elif not kinds and path != bus.config.path and path.name != ".DS_Store":
+            yield fail(f"no enabled plugin claims {path}: enable the one that wrote it, or move it")
+        if "local" in kinds and name in tracked:
+            yield fail(f"{path} is tracked by git: run git rm --cached on it")
+        if "local" in kinds and _open_to_others(path):
+            yield fail(f"{path} is readable by other users: run chmod 600 on it")
+
+
+def _open_to_others(path: Path) -> bool:
+    try:
+        return bool(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO))
+    except FileNotFoundError:
+        return False
+
+
+def _tracked_by_git(root: Path) -> set[str]:
+    # The root may lie in an untrusted checkout, whose config could name a program to run.
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
+    try:
+        listing = subprocess.run(command, cwd=root, capture_output=True, check=False).stdout
+    except FileNotFoundError:
+        return set()
+    return set(listing.decode(errors="surrogateescape").split("\0"))

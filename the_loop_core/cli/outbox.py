@@ -1,0 +1,170 @@
+"""`outbox list`, `show`, `retry` and `drop`."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from ..bus import EventBus
+from ..entries import Entry
+from ..errors import InputError, StoreError
+from ..text import duration, one_line, plural, suggest, timestamp
+from .arguments import Command, Duration, with_bus
+from .output import Output
+
+
+@click.group()
+def outbox() -> None:
+    """See and repair the backlog."""
+
+
+def _selecting(command: Command) -> Command:
+    """Add ids and filters to a command, and pass it the entries they select."""
+
+    @click.argument("ids", nargs=-1)
+    @click.option("--channel", help="Only entries that this channel has not taken.")
+    @click.option("--work-item", metavar="REF", help="Only entries about this work item.")
+    @click.option(
+        "--older-than", type=Duration(), help="Only entries queued longer ago, such as 2h."
+    )
+    @click.option("--newer-than", type=Duration(), help="Only entries queued more recently.")
+    @with_bus
+    @functools.wraps(command)
+    def run(bus: EventBus, out: Output, **arguments: Any) -> int:
+        names = ("ids", "channel", "work_item", "older_than", "newer_than")
+        filters = {name: arguments.pop(name) for name in names}
+        if "everything" in arguments:
+            arguments["everything"] |= any(each not in (None, ()) for each in filters.values())
+        code = command(bus, out, _select(bus, **filters), **arguments)
+        if bus.outbox.failures:
+            raise StoreError("; ".join(bus.outbox.failures.values()))
+        return code or 0
+
+    return run
+
+
+def _select(
+    bus: EventBus,
+    *,
+    ids: tuple[str, ...],
+    channel: str | None,
+    work_item: str | None,
+    older_than: float | None,
+    newer_than: float | None,
+) -> Iterator[Entry]:
+    now, work_item = bus.clock.now(), work_item and bus.resolve(work_item)
+    unknown = channel is not None and channel not in bus.channels
+    if channel and unknown and not any(channel in each.channels for each in bus.outbox.entries()):
+        raise InputError(f"there is no channel {channel!r}{suggest(channel, bus.channels)}")
+    entries = [_require(bus, id) for id in dict.fromkeys(ids)] if ids else bus.outbox.entries()
+    return (
+        entry
+        for entry in entries
+        if (channel is None or (channel in entry.channels and channel not in entry.posted))
+        and work_item in (None, entry.event.work_item)
+        and (older_than is None or now - entry.queued_at >= older_than)
+        and (newer_than is None or now - entry.queued_at < newer_than)
+    )
+
+
+def _require(bus: EventBus, id: str) -> Entry:
+    id = one_line(id)
+    entry = bus.outbox.get(id) or next(
+        (each for each in bus.outbox.entries() if each.id == id), None
+    )
+    if entry:
+        return entry
+    if bus.outbox.failures:
+        raise StoreError("; ".join(bus.outbox.failures.values()))
+    raise InputError(f"the outbox has no entry '{id}': see `the-loop outbox list`")
+
+
+def _next_try(bus: EventBus, entry: Entry) -> str:
+    if not bus.subscribers(entry.event.type, entry.event.source):
+        return "no channel subscribes"
+    left = entry.due_at - bus.clock.now()
+    return "due" if left <= 0 else "being sent" if entry.lease else f"in {duration(left)}"
+
+
+def _facts(bus: EventBus, entry: Entry) -> dict[str, Any]:
+    return {
+        "id": entry.id,
+        "type": entry.event.type,
+        "work_item": entry.event.work_item,
+        "url": entry.event.url,
+        "channels": entry.channels,
+        "posted": entry.posted,
+        "errors": entry.errors,
+        "attempts": entry.attempts,
+        "queued_at": timestamp(entry.queued_at),
+        "tried_at": timestamp(entry.tried_at),
+        "next_try": _next_try(bus, entry),
+    }
+
+
+@outbox.command("list")
+@_selecting
+def list_entries(bus: EventBus, out: Output, entries: Iterator[Entry]) -> None:
+    """List the entries, oldest first."""
+    now = bus.clock.now()
+    columns: dict[str, Callable[[Entry], object]] = {
+        "Id": lambda entry: entry.id,
+        "Work item": lambda entry: entry.event.work_item,
+        "Waited": lambda entry: duration(now - entry.queued_at),
+        "Tries": lambda entry: str(entry.attempts),
+        "Next": lambda entry: _next_try(bus, entry),
+        "Last error": lambda entry: entry.last_error,
+    }
+    out.rows(entries, functools.partial(_facts, bus), columns, "No entries.")
+
+
+@outbox.command()
+@click.argument("id")
+@with_bus
+def show(bus: EventBus, out: Output, *, id: str) -> None:
+    """Show one entry, with its text."""
+    entry = _require(bus, id)
+    facts = _facts(bus, entry)
+    out.data(facts | {"text": entry.event.text, "event": entry.event.to_json()})
+    errors = [f"{channel}: {error}" for channel, error in facts.pop("errors").items()]
+    for name, value in [*facts.items(), *(("error", error) for error in errors)]:
+        shown = ", ".join(value) if isinstance(value, tuple) else value
+        out.line(f"{name.replace('_', ' '):<10} {'-' if shown in (None, '') else shown}")
+    out.line(f"\n{entry.event.text}")
+
+
+@outbox.command()
+@click.option("--all", is_flag=True, expose_value=False, help="Every entry. This is the default.")
+@_selecting
+def retry(bus: EventBus, out: Output, entries: Iterator[Entry]) -> None:
+    """Make entries due now. A channel's own Retry-After still holds."""
+    ids = [entry.id for entry in entries]
+    bus.outbox.retry(ids)
+    out.data({"retried": len(ids), "ids": ids})
+    out.line(f"{plural(len(ids), 'entry', 'entries')} due now, for `serve` or `drain` to send.")
+
+
+@outbox.command()
+@click.option("--all", "everything", is_flag=True, help="Every entry.")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@_selecting
+def drop(
+    bus: EventBus, out: Output, entries: Iterator[Entry], *, everything: bool, yes: bool
+) -> int:
+    """Delete entries without delivering them. It is logged."""
+    if not everything:
+        raise click.UsageError("Say what to drop: ids, a filter, or --all.")
+    ids = [entry.id for entry in entries]
+    what = plural(len(ids), "undelivered entry", "undelivered entries")
+    if ids and not yes:
+        if not sys.stdin.isatty():
+            raise click.UsageError(f"Dropping {what} needs --yes when there is no terminal to ask.")
+        if not click.confirm(f"Drop {what} for good?", err=True):
+            out.note("Nothing was dropped.", None)
+            return 1
+    dropped = bus.outbox.drop(ids)
+    out.data({"dropped": len(dropped), "ids": dropped})
+    out.line(f"Dropped {plural(len(dropped), 'entry', 'entries')}.")
+    return 0

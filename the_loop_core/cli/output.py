@@ -1,0 +1,95 @@
+"""Printing: rich on a terminal, plain lines in a pipe, JSON on request. Text is only ever text."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..text import one_line, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+T = TypeVar("T")
+
+
+def console(*, stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+class Output:
+    def __init__(self, format: str = "text") -> None:
+        self.json = format == "json"
+
+    def data(self, value: object) -> None:
+        """Print a command's result, if JSON was asked for."""
+        if self.json:
+            print(json.dumps(value, default=str), flush=True)
+
+    def line(self, text: str, style: str | None = None) -> None:
+        """Print for people, unless JSON was asked for."""
+        if not self.json:
+            self._print(text, style, stderr=False)
+
+    def lines(self, lines: Iterable[tuple[str, str | None]]) -> None:
+        """Print many lines, each with its style, quickly."""
+        rich = console() if sys.stdout.isatty() else None
+        for text, style in lines:
+            if rich and style:
+                rich.print(printable(text), style=style, soft_wrap=True)
+            else:
+                print(text if text.isprintable() else printable(text))
+
+    def note(self, text: str, style: str | None = "yellow") -> None:
+        """Print on stderr, in either format."""
+        self._print(text, style, stderr=True)
+
+    def _print(self, text: str, style: str | None, *, stderr: bool) -> None:
+        stream = sys.stderr if stderr else sys.stdout
+        if style and stream.isatty():
+            console(stderr=stderr).print(printable(text), style=style, soft_wrap=True)
+        else:
+            print(printable(text), file=stream, flush=True)
+
+    def rows(
+        self,
+        items: Iterable[T],
+        as_json: Callable[[T], Any],
+        columns: Mapping[str, Callable[[T], object]],
+        empty: str,
+    ) -> None:
+        """Print a list: as JSON, as a table on a terminal, or as tab-separated lines."""
+        if self.json:
+            sys.stdout.write("[")
+            for index, item in enumerate(items):
+                sys.stdout.write(", " * bool(index) + json.dumps(as_json(item), default=str))
+            print("]", flush=True)
+            return
+        cells = ([one_line(str(cell(item) or "-")) for cell in columns.values()] for item in items)
+        shown = _table(list(columns), cells) if sys.stdout.isatty() else _lines(cells)
+        if not shown:
+            self.note(empty, None)
+
+
+def _lines(rows: Iterable[list[str]]) -> int:
+    return sum(sys.stdout.write("\t".join(row) + "\n") for row in rows)
+
+
+def _table(headers: list[str], rows: Iterable[list[str]], most: int = 500) -> int:
+    from rich.table import Table
+
+    table, count = Table(box=None, pad_edge=False, header_style="bold"), 0
+    for index, header in enumerate(headers):
+        table.add_column(header, no_wrap=not index, overflow="fold")
+    for count, row in enumerate(rows, 1):
+        if count <= most:
+            table.add_row(*row)
+    if count:
+        console().print(table)
+    if count > most:
+        console().print(f"and {count - most:,} more: filter, or pipe this to see them all")
+    return count

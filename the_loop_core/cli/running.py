@@ -1,0 +1,78 @@
+"""`serve` and `drain`."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import click
+
+from .. import daemon
+from ..bus import EventBus
+from ..errors import StoreError
+from ..log import Line
+from ..reports import Cycle
+from .arguments import with_bus
+from .events import STYLES, render
+from .output import Output, console
+
+
+@click.command()
+@with_bus
+def serve(bus: EventBus, out: Output) -> None:
+    """Run the enabled services and the drain, in the foreground.
+
+    It rereads the config when that changes, and stops on SIGTERM.
+    """
+
+    def echo(line: Line) -> None:
+        if line["level"] != "debug":
+            with suppress(OSError):  # Delivery outlives a closed terminal.
+                out.data(line)
+                if not out.json:
+                    out.note(render(line), STYLES[line["level"]])
+
+    bus.log.echo = echo
+    daemon.serve(bus)
+
+
+@click.command()
+@click.option("--all", "everything", is_flag=True, help="Go on until nothing is due.")
+@with_bus
+def drain(bus: EventBus, out: Output, *, everything: bool) -> int:
+    """Retry what is due in the outbox, for one cycle."""
+    if not bus.plugins.implement("drain_cycle"):
+        raise bus.config.error(
+            "no working plugin drains the outbox: install and enable drain_policy"
+        )
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: bus.stopping.set())
+    # One `now` throughout, so that an entry which fails is not due again in this run.
+    now, total = bus.clock.now(), Cycle()
+    with _progress(bus, shown=everything and sys.stderr.isatty()):
+        while True:
+            total += (cycle := bus.drain(now))
+            if not (everything and cycle.more) or bus.stopping.is_set():
+                break
+    with suppress(StoreError):  # `status` tells of that, and it is no failure of the drain.
+        bus.relay.run("seat")
+    failures, pending = dict(bus.outbox.failures), bus.outbox.backlog().pending
+    out.data({"delivered": total.delivered, "failed": total.failed, "pending": pending})
+    out.line(f"{total.delivered:,} delivered, {total.failed:,} failed, {pending:,} still waiting.")
+    for failure in failures.values():
+        out.note(f"error: {failure}", "red")
+    return 1 if failures else 0
+
+
+@contextmanager
+def _progress(bus: EventBus, *, shown: bool) -> Iterator[None]:
+    if not shown:
+        yield
+        return
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console(stderr=True)) as progress:
+        task = progress.add_task("Draining", total=bus.outbox.backlog().pending)
+        bus.log.echo = lambda line: progress.advance(task, line["event"] == "outbox.delivered")
+        yield

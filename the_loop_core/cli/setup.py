@@ -1,0 +1,129 @@
+"""`init`, `check`, `plugins` and `completion`."""
+
+import os
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+import attrs
+import click
+from click.shell_completion import get_completion_class
+
+from ..bus import EventBus
+from ..checks import run_checks, try_registries
+from ..config import Config, locate
+from ..errors import InputError, LoopError
+from ..events import Event
+from ..plugins import Plugins, installed
+from ..reports import Finding
+from ..state import StateRoot
+from ..text import one_line, suggest
+from .arguments import config_option, format_option, with_bus
+from .output import Output
+
+_STYLES = {"ok": "green", "warn": "yellow", "fail": "red"}
+
+
+@click.command()
+@click.option(
+    "--print",
+    "template",
+    metavar="NAME",
+    help="Print a template instead: config, or a plugin's, such as slack-manifest.",
+)
+@click.option(
+    "--take-over", is_flag=True, help="Make the state root this config's, with its backlog."
+)
+@config_option
+@format_option
+@click.pass_context
+def init(context: click.Context, *, template: str | None, take_over: bool, format: str) -> None:
+    """Write a commented config file. It never overwrites one."""
+    out, sample = Output(format), Path(__file__).with_name("config.toml").read_text("utf-8")
+    if template:
+        brought = Plugins().registry("init_templates")
+        templates = {name: text for name, (_, text) in brought.items()} | {"config": sample}
+        if template not in templates:
+            raise InputError(f"there is no template {template!r}{suggest(template, templates)}")
+        click.echo(templates[template])
+        return
+    path, _ = locate(context.meta.get("config"))
+    if take_over:
+        root = Config(path).state_root
+        StateRoot(root).enter(path, take_over=True)
+        out.data({"config": path, "state_root": root})
+        out.line(f"The state root {root} now belongs to {path}.")
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    except FileExistsError:
+        raise LoopError(f"{path} exists already: `--print config` shows the template") from None
+    with open(fd, "w", encoding="utf-8") as file:
+        file.write(sample)
+    out.data({"config": path})
+    out.line(f"Wrote {path}. Add a channel to it, then run `the-loop check`.")
+
+
+@click.command()
+@click.option("--send", metavar="CHANNEL", help="Also post a test message to this channel.")
+@with_bus
+def check(bus: EventBus, out: Output, *, send: str | None) -> int:
+    """Verify the config, plugins, credentials and the state's privacy."""
+    findings = [] if send is None else [_send_test(bus, send)]
+    findings += run_checks(bus)
+    ok = all(finding.level != "fail" for finding in findings)
+    out.data({"ok": ok, "findings": [attrs.asdict(finding) for finding in findings]})
+    for each in findings:
+        out.line(
+            f"{each.level:<4}  {one_line(f'{each.subject}: {each.message}', 2000)}",
+            _STYLES.get(each.level),
+        )
+    return 0 if ok else 1
+
+
+def _send_test(bus: EventBus, name: str) -> Finding:
+    if name not in bus.channels:
+        raise InputError(f"there is no channel {name!r}{suggest(name, bus.channels)}")
+    text = "This is a test message from `the-loop check`. It needs no answer."
+    event = Event(type="check.test", work_item="local:check", text=text)
+    [[post]] = bus.fan_out.post([(event, [bus.channels[name]])])
+    if post.ok:
+        return Finding("ok", f"channel {name}", "it took a test message")
+    return Finding("fail", f"channel {name}", f"it refused a test message: {post.error}")
+
+
+@click.command()
+@with_bus
+def plugins(bus: EventBus, out: Output) -> None:
+    """List the installed plugins, and what is wrong with any."""
+    try_registries(bus)
+    problems, rows, seen = bus.plugins.problems(), list[dict[str, Any]](), set()
+    for entry in installed():
+        key = f"{entry.name} ({entry.value})" if entry.name in seen else entry.name
+        seen.add(entry.name)
+        error = problems.get(key)
+        rows.append(
+            {
+                "name": entry.name,
+                "distribution": entry.dist and entry.dist.name,
+                "version": entry.dist and entry.dist.version,
+                "state": "broken" if error else "enabled" if bus.plugins.has(key) else "disabled",
+                "error": error,
+            }
+        )
+    names = ("name", "distribution", "version", "state", "error")
+    columns = {name.title(): itemgetter(name) for name in names}
+    out.rows(
+        rows, dict, columns, "No plugin is installed. The `outbox` extra is the place to start."
+    )
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a shell's completion script: eval "$(the-loop completion bash)"."""
+    script = get_completion_class(shell)
+    assert script
+    click.echo(script(context.find_root().command, {}, "the-loop", "_THE_LOOP_COMPLETE").source())

@@ -1,0 +1,145 @@
+"""An event, and what became of publishing it."""
+
+import os
+import re
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import attrs
+
+from .errors import Fault, InputError
+from .refs import parse_address, parse_ref
+from .text import check_text, one_line, timestamp
+
+QUESTION = "session.awaiting_input"
+ANSWER = "session.answered"
+FOLLOW_UP = "session.follow_up"
+
+MAX_CHOICES = 25
+MAX_LABEL_BYTES = 500
+
+_NAME = re.compile(r"[A-Za-z0-9][\w.:/-]{0,127}", re.ASCII)
+
+
+def new_id() -> str:
+    """Twenty hex digits. The time leads, so indexes grow at one end."""
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(5).hex()[:9]}"
+
+
+def _choices(choices: Iterable[str]) -> tuple[str, ...]:
+    if isinstance(choices, str):
+        raise InputError("choices must be a list of strings, not one string")
+    labels = tuple(dict.fromkeys(check_text(each, "a choice", MAX_LABEL_BYTES) for each in choices))
+    if len(labels) > MAX_CHOICES:
+        raise InputError(f"a question can offer at most {MAX_CHOICES} choices")
+    return labels
+
+
+def _work_item(ref: str) -> str:
+    return parse_ref(check_text(ref, "the work item", 2048))
+
+
+def _seat(seat: str | None) -> str | None:
+    return None if seat is None else parse_address(seat, "seat")
+
+
+@attrs.frozen(kw_only=True)
+class Event:
+    """Something that happened on a work item. Its `id` stays the same through every retry."""
+
+    type: str
+    work_item: str = attrs.field(converter=_work_item)
+    text: str = attrs.field(repr=False)
+    id: str = attrs.field(factory=new_id)
+    at: float = attrs.field(factory=time.time)
+    """When it happened, in seconds since the epoch."""
+    actor: str | None = None
+    """Who asked, answered or commented."""
+    source: str | None = None
+    """The channel it came from, by name; or its own work item, if it came from the ticket."""
+    url: str | None = None
+    """Where its record is."""
+    choices: tuple[str, ...] = attrs.field(default=(), converter=_choices, repr=False)
+    seat: str | None = attrs.field(default=None, converter=_seat)
+    """Where the answer to this question goes."""
+    reply_to: str | None = None
+    """The id of the question that this answers or follows up."""
+
+    def __attrs_post_init__(self) -> None:
+        check_text(self.text, "the question" if self.type == QUESTION else "the text")
+        for what, name in (("event type", self.type), ("id", self.id)):
+            if not (isinstance(name, str) and _NAME.fullmatch(name)):
+                raise InputError(
+                    f"'{one_line(str(name), 80)}' is not a valid {what}: use up to 128 ASCII"
+                    " letters, digits and _ . : / -, starting with a letter or digit"
+                )
+        if not (isinstance(self.at, (int, float)) and 0 <= self.at < 1e11):
+            raise InputError("an event's time must be in seconds since the epoch")
+        for label in (self.actor, self.source, self.url, self.reply_to):
+            if label is not None:
+                check_text(label, "an event's actor, source, url or reply_to", 2048)
+
+    @property
+    def from_ticket(self) -> bool:
+        return self.source == self.work_item
+
+    def to_json(self) -> dict[str, Any]:
+        """The stored form: ``Event(**event.to_json()) == event``."""
+        return {name: value for name in _FIELDS if (value := getattr(self, name)) not in (None, ())}
+
+    def to_payload(self) -> dict[str, Any]:
+        """The form that programs receive, in the layout of Standard Webhooks."""
+        data = self.to_json()
+        kind, at = data.pop("type"), data.pop("at")
+        return {"id": self.id, "type": kind, "timestamp": timestamp(at), "data": data}
+
+
+_FIELDS = tuple(attrs.fields_dict(Event))
+
+
+@attrs.frozen
+class Post:
+    """One channel's verdict on one event."""
+
+    channel: str
+    handle: str | None = None
+    error: str | None = None
+    fault: Fault = "channel"
+    maybe_posted: bool = False
+    retry_after: float | None = None
+    attempted: bool = True
+    """False if the channel was spared the request, as during its `Retry-After`."""
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+@attrs.frozen
+class Record:
+    """The ledger's verdict on one event."""
+
+    url: str | None = None
+    error: str | None = None
+    fault: Fault = "channel"
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+@attrs.frozen
+class PublishResult:
+    """`record` is None if the event is not one to record. `posts` has each channel asked."""
+
+    record: Record | None
+    posts: tuple[Post, ...]
+
+    @property
+    def posted(self) -> int:
+        return sum(post.ok for post in self.posts)
+
+    @property
+    def delivered(self) -> bool:
+        return self.posted > 0

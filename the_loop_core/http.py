@@ -1,0 +1,190 @@
+"""HTTP for plugins. Whoever imports this declares `urllib3`; for `serve`, also `waitress`."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from .errors import ChannelError, LoopError
+
+if TYPE_CHECKING:
+    from wsgiref.types import WSGIApplication
+
+    import urllib3
+
+    from .services import Host
+
+MAX_RESPONSE_BYTES = 64 * 1024 * 1024
+
+_SHORT_BODY = 64 * 1024
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    """Names match in any case."""
+    body: bytes
+
+
+def check_url(url: str, what: str) -> str:
+    """Return an http or https URL, or raise a `ChannelError` that does not quote it."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise ChannelError(f"{what} is not a valid http:// or https:// URL")
+
+
+def request(
+    method: str,
+    url: str,
+    *,
+    timeout: float,
+    headers: Mapping[str, str] | None = None,
+    body: bytes | None = None,
+    read: bool = True,
+) -> Response:
+    """Make one request, on a kept connection, with no retry and no redirect.
+
+    A network failure is a `ChannelError` that holds no part of the URL. Unless `read`, the
+    response's body is not waited for.
+    """
+    import urllib3
+
+    parts = urlsplit(url)
+    sent = {"User-Agent": "the-loop", **_login(parts, "basic_auth"), **(headers or {})}
+    deadline = time.monotonic() + timeout
+    try:
+        response = _pool(parts.scheme, parts.hostname or "").urlopen(
+            method,
+            url,
+            body=body,
+            headers=sent,
+            timeout=timeout,
+            retries=False,
+            redirect=False,
+            preload_content=False,
+        )
+        try:
+            content = _read(response, deadline) if read else _skip(response)
+        finally:
+            response.close()
+            response.release_conn()
+    except (urllib3.exceptions.HTTPError, OSError) as error:
+        raise _classify(error, timeout) from None
+    return Response(response.status, response.headers, content)
+
+
+def _read(response: urllib3.BaseHTTPResponse, deadline: float) -> bytes:
+    content = bytearray()
+    while chunk := response.read1(_SHORT_BODY):
+        content += chunk
+        if time.monotonic() > deadline:
+            raise TimeoutError
+        if len(content) > MAX_RESPONSE_BYTES:
+            raise ChannelError("the response is too large", maybe_posted=True)
+    return bytes(content)
+
+
+def _skip(response: urllib3.BaseHTTPResponse) -> bytes:
+    """Keep the connection if a short body is at hand. No trouble here changes the verdict."""
+    import urllib3
+
+    sock = response.connection and response.connection.sock  # type: ignore[attr-defined]
+    try:
+        if sock:
+            sock.settimeout(0.005)
+            response.read1(_SHORT_BODY)
+    except (urllib3.exceptions.HTTPError, OSError):
+        pass
+    return b""
+
+
+def _classify(error: Exception, timeout: float) -> ChannelError:
+    from urllib3 import exceptions
+
+    cause: BaseException = error
+    while deeper := cause.__cause__ or cause.__context__:
+        cause = deeper
+    why = getattr(cause, "strerror", None) or type(cause).__name__
+    unsent = (exceptions.ConnectTimeoutError, exceptions.ProxyError, exceptions.LocationValueError)
+    if isinstance(error, unsent) or "CertVerification" in type(cause).__name__:
+        return ChannelError(f"could not connect: {why}")
+    if isinstance(cause, TimeoutError):
+        return ChannelError(f"no answer within {timeout:g}s", maybe_posted=True)
+    return ChannelError(f"the connection failed: {why}", maybe_posted=True)
+
+
+@cache
+def _pool(scheme: str, host: str) -> urllib3.PoolManager:
+    import urllib3
+
+    if proxy := proxy_for(scheme, host):
+        login = _login(urlsplit(proxy), "proxy_basic_auth")
+        return urllib3.ProxyManager(proxy, proxy_headers=login, maxsize=8)
+    return urllib3.PoolManager(maxsize=8)
+
+
+def _login(url: Any, kind: str) -> dict[str, str]:
+    from urllib3.util import make_headers
+
+    login: dict[str, Any] = {kind: unquote(f"{url.username}:{url.password or ''}")}
+    return make_headers(**login) if url.username else {}
+
+
+def proxy_for(scheme: str, host: str) -> str | None:
+    """The proxy that `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY` choose. Loopback has none."""
+    if host in ("localhost", "127.0.0.1", "::1"):
+        return None
+    from urllib.request import getproxies, proxy_bypass
+
+    proxy = getproxies().get(scheme)
+    if not proxy or proxy_bypass(host):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def retry_after(value: str | None) -> float | None:
+    """A `Retry-After` header, given as seconds or as a date, in seconds."""
+    from email.utils import mktime_tz, parsedate_tz
+
+    try:
+        date = parsedate_tz(value or "")
+        seconds = mktime_tz(date) - time.time() if date else float(value or "")
+    except (ValueError, OverflowError):
+        return None
+    return seconds if math.isfinite(seconds) and seconds > 0 else None
+
+
+def listen_address(_instance: object, field: Any, value: str) -> None:
+    """An attrs validator for ``HOST:PORT``."""
+    host, _, port = value.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16) or " " in value:
+        raise ValueError(f"{field.name} must be HOST:PORT, such as 127.0.0.1:8787")
+
+
+def serve(host: Host, app: WSGIApplication, listen: str, *, max_body: int = 0) -> None:
+    """Run a WSGI app on waitress, as the whole of a service."""
+    from waitress import wasyncore
+    from waitress.server import create_server
+
+    sockets: dict[int, Any] = {}
+    try:
+        server = create_server(
+            app, sockets, listen=listen, max_request_body_size=max_body + 1, channel_timeout=30
+        )
+    except (OSError, ValueError) as error:
+        wasyncore.close_all(sockets)
+        raise LoopError(f"cannot listen on {listen}: {error}") from None
+    try:
+        while host.alive(10):
+            wasyncore.loop(timeout=0.5, use_poll=True, map=sockets, count=1)
+    finally:
+        server.task_dispatcher.shutdown()
+        wasyncore.close_all(sockets)

@@ -1,0 +1,92 @@
+"""Secrets: read at each use, and kept out of every error."""
+
+import os
+import re
+from itertools import groupby
+from pathlib import Path
+
+import attrs
+
+from .errors import LoopError
+from .text import one_line
+
+_HIDDEN = "***"
+_SHORTEST_PART = 8
+_QUOTED_RUN = 32
+_ERROR_READ = 2000
+
+_revealed: dict[str, tuple[str, ...]] = {}
+
+
+@attrs.frozen
+class Secret:
+    """A config value `x`, given as `x`, `x_env` or `x_file`."""
+
+    value: str | None = attrs.field(default=None, repr=False)
+    env: str | None = None
+    file: Path | None = None
+
+    def reveal(self) -> str:
+        """The value as it is now. From here on, `redact` hides it."""
+        if self.file:
+            where = f"the secret file {self.file}"
+            try:
+                value = self.file.read_text("utf-8-sig").strip()
+            except OSError as error:
+                raise LoopError(f"{where} cannot be read: {error.strerror}") from None
+            except UnicodeDecodeError:
+                raise LoopError(f"{where} is not valid UTF-8") from None
+        elif self.env:
+            where, value = f"the variable {self.env}", os.environ.get(self.env, "").strip()
+        else:
+            where, value = "a secret in the config", (self.value or "").strip()
+        if not value:
+            raise LoopError(f"{where} is {'not set' if self.env else 'empty'}")
+        if not value.isprintable():
+            raise LoopError(f"{where} must hold one line of text")
+        if value not in _revealed:
+            _revealed[value] = _telling_parts(value)
+        return value
+
+
+def _telling_parts(secret: str) -> tuple[str, ...]:
+    """The secret and, of a URL, each piece that a library might quote by itself."""
+    url = re.fullmatch(r"[\w+]+://(?:([^/]*)@)?[^/?#]*(.*)", secret)
+    if not url:
+        return (secret,)
+    login, rest = url[1] or "", url[2]
+    pieces = [rest, login, *re.split(r"[/?&=:#]", f"{login}/{rest}")]
+    return (secret, *(piece for piece in pieces if len(piece) >= _SHORTEST_PART))
+
+
+def redact(message: str, text: str = "") -> str:
+    """`message` on one line, without any secret in use or any quotation of `text`."""
+    for whole, *parts in list(_revealed.values()):
+        if len(whole) < _SHORTEST_PART and whole in message:
+            message = re.sub(rf"(?<!\w){re.escape(whole)}(?!\w)", _HIDDEN, message)
+            continue
+        for part in (whole, *parts):
+            message = message.replace(part, _HIDDEN)
+    if "://" in message:
+        message = re.sub(r"://[^/\s]+@", f"://{_HIDDEN}@", message)
+    return one_line(_without_quotes(message[:_ERROR_READ], text.strip()))
+
+
+def _without_quotes(message: str, text: str) -> str:
+    run = min(len(text), _QUOTED_RUN)
+    if run < _SHORTEST_PART:
+        return message
+    if "\\" in message:
+        text = f"{text}\0{text!r}\0{text!a}\0{text.encode()!r}"
+    starts = [at for at in range(len(message) - run + 1) if message[at : at + run] in text]
+    if not starts:
+        return message
+    quoted = {at for start in starts for at in range(start, start + run)}
+    stretches = groupby(range(len(message)), quoted.__contains__)
+    return "".join("[text]" if hide else "".join(message[i] for i in at) for hide, at in stretches)
+
+
+def describe(error: BaseException, text: str = "") -> str:
+    """An exception as a line that is safe to log, store and show."""
+    expected = isinstance(error, LoopError)
+    return redact(str(error) if expected else f"{type(error).__name__}: {error}", text)

@@ -42,7 +42,7 @@ def _hosting(bus: EventBus) -> Iterator[None]:
     for name in sorted(bus.config.services.keys() - services.keys()):
         why = bus.unread_tables.get(f"services.{name}", "its plugin is broken")
         bus.log.error("service.missing", service=name, error=why)
-    if bus.channels and "drain" not in services:
+    if bus.outbox.store != "none" and "drain" not in services:
         bus.log.error(
             "service.missing", service="drain", error="no enabled plugin drains the outbox"
         )

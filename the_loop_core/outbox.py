@@ -101,7 +101,7 @@ class Outbox:
         """Queue what killed publishers left in flight."""
         if self.store == "none":
             return
-        with suppress(StoreError):  # It is in `failures`, and the note stays.
+        with suppress(StoreError, OSError):  # The note stays, and `status` says why.
             for entries in orphans(self._bus.root, adopt=True):
                 if entries:
                     self.add([self._catch_up(entry) for entry in entries])
@@ -200,7 +200,12 @@ class Outbox:
         )
 
     def _orphans(self) -> list[Entry]:
-        noted = {entry.id: entry for entries in orphans(self._bus.root) for entry in entries}
+        try:
+            noted = {entry.id: entry for entries in orphans(self._bus.root) for entry in entries}
+        except OSError as error:
+            self._failed("inflight", error)
+            return []
+        self.failures.pop("inflight", None)
         return [self._catch_up(entry) for id, entry in noted.items() if not self.get(id)]
 
     def retry(self, ids: Sequence[str]) -> None:

@@ -54,10 +54,10 @@ def _select(
     older_than: float | None,
     newer_than: float | None,
 ) -> Iterator[Entry]:
-    now, work_item = bus.clock.now(), work_item and bus.resolve(work_item)
+    now, work_item = bus.clock.now(), None if work_item is None else bus.resolve(work_item)
     unknown = channel is not None and channel not in bus.channels
-    if channel and unknown and not any(channel in each.channels for each in bus.outbox.entries()):
-        raise InputError(f"there is no channel {channel!r}{suggest(channel, bus.channels)}")
+    if unknown and not any(channel in each.channels for each in bus.outbox.entries()):
+        raise InputError(f"there is no channel {channel!r}{suggest(str(channel), bus.channels)}")
     entries = [_require(bus, id) for id in dict.fromkeys(ids)] if ids else bus.outbox.entries()
     return (
         entry

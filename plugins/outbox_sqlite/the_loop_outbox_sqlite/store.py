@@ -86,8 +86,9 @@ class SqliteStore:
             rows.sort(key=lambda row: (row[6 if stalest else 5], row[4]))
             lease = new_id()
             claimed = [entry.claimed(lease, until) for entry in self._sound(db, rows[:limit])]
-            sql = "UPDATE entries SET due_at = ?, lease = ? WHERE id = ?"
-            db.executemany(sql, [(until, lease, entry.id) for entry in claimed])
+            sql = "UPDATE entries SET due_at = ?, lease = ?, entry = ifnull(?, entry) WHERE id = ?"
+            changes = [(until, lease, _encode(e) if e.unsure else None, e.id) for e in claimed]
+            db.executemany(sql, changes)
             return claimed
 
         return self._db.write(work, durable=False) if self._db.path.exists() else []

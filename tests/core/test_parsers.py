@@ -1,0 +1,125 @@
+import unicodedata
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from the_loop_core import (
+    Event,
+    InputError,
+    Secret,
+    one_line,
+    parse_address,
+    parse_ref,
+    printable,
+    redact,
+)
+
+OWNERS = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9-]{0,20}", fullmatch=True)
+REPOS = st.from_regex(r"\.?[A-Za-z0-9_][A-Za-z0-9_.-]{0,20}", fullmatch=True)
+NAMES = st.text(st.characters(categories=["L", "N", "P", "S"]), min_size=1, max_size=40)
+TYPED = st.builds(
+    str.__add__, st.sampled_from(["", "local:", "github:", "https://", "seat:", "a/b#"]), st.text()
+)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (" local:demo\n", "local:demo"),
+        ("LOCAL:my task", "local:my task"),
+        ("acme/app#12", "github:acme/app#12"),
+        ("github:acme/app.js#12", "github:acme/app.js#12"),
+        ("https://GitHub.com/acme/app/issues/12#issuecomment-3", "github:github.com/acme/app#12"),
+        (
+            "https://git.example:8443/acme/app/pull/12/files?w=1",
+            "github:git.example:8443/acme/app#12",
+        ),
+        ("github.com/acme/app/pull/12/", "github:github.com/acme/app#12"),
+    ],
+)
+def test_a_ref_is_read_as_people_type_it(typed, meant):
+    assert parse_ref(typed) == meant
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "",
+        "demo",
+        "#12",
+        "local:",
+        "local:a\nb",
+        "a/b",
+        "a/b#0",
+        "a/b#x",
+        "a/b#１",
+        "a/..#1",
+        "github:a#1",
+        "ftp://host/a/b/issues/1",
+        "https://github.com/a/b",
+        "https://me@github.com/a/b/issues/1",
+        "local:" + "x" * 201,
+    ],
+)
+def test_a_malformed_ref_is_refused(typed):
+    with pytest.raises(InputError, match="is not a work item"):
+        parse_ref(typed)
+
+
+@given(OWNERS, REPOS, st.integers(1, 10**9), st.sampled_from(["issues", "pull"]))
+def test_every_form_of_a_github_ref_names_the_same_ticket(owner, repo, number, kind):
+    short = f"{owner}/{repo}#{number}"
+    assert parse_ref(short) == parse_ref(f"github:{short}") == f"github:{short}"
+    assert (
+        parse_ref(f"https://h.example/{owner}/{repo}/{kind}/{number}#top")
+        == f"github:h.example/{short}"
+    )
+
+
+@pytest.mark.parametrize("parse", [parse_ref, parse_address])
+@given(typed=TYPED)
+def test_anything_typed_is_refused_or_settles_on_one_printable_spelling(parse, typed):
+    with suppress(InputError):
+        parsed = parse(typed)
+        assert parsed.isprintable()
+        assert parse(parsed) == parsed
+
+
+@given(st.sampled_from(["seat", "agent", "pool"]), NAMES)
+def test_an_address_is_the_same_however_its_accents_were_typed(kind, name):
+    composed, decomposed = (unicodedata.normalize(form, name) for form in ("NFC", "NFD"))
+    assert parse_address(f"{kind}:{decomposed}") == f"{kind}:{composed}"
+
+
+def test_a_seat_may_be_given_by_name_alone_but_not_as_another_kind():
+    assert parse_address("reviewer", "seat") == "seat:reviewer"
+    with pytest.raises(InputError, match="use seat:NAME"):
+        parse_address("pool:reviewers", "seat")
+
+
+@given(st.text(min_size=1).filter(str.strip), st.lists(NAMES, max_size=3))
+def test_an_event_survives_its_stored_form(text, choices):
+    event = Event(type="a.b", work_item="local:x", text=text, choices=choices)
+    assert Event(**event.to_json()) == event
+
+
+@given(st.text(st.characters()))
+def test_nothing_shown_can_drive_a_terminal(text):
+    assert not {c for c in printable(text) if unicodedata.category(c) in ("Cc", "Cs")} - {
+        "\n",
+        "\t",
+    }
+    assert len(one_line(text, 20).splitlines()) <= 1
+    assert len(one_line(text, 20)) <= 20
+
+
+def test_no_part_of_a_secret_url_survives_in_an_error():
+    Secret(
+        "https://bot:hunter2-hunter2@hooks.example/T0001/0123456789abcdef?key=fedcba9876"
+    ).reveal()
+    error = (
+        "POST /T0001/0123456789abcdef failed for hunter2-hunter2, key fedcba9876, at hooks.example"
+    )
+    assert redact(error) == "POST /T0001/*** failed for ***, key ***, at hooks.example"

@@ -1,0 +1,129 @@
+from itertools import combinations
+
+import pytest
+
+from tests.support import hook, install_plugin, one_line_error, pending, question
+from the_loop_core import ConfigError, hookspecs
+from the_loop_core.checks import run_checks
+
+HOOKS = [name for name, value in vars(hookspecs).items() if hasattr(value, "the_loop_spec")]
+DELIVERY = ["outbox_file", "outbox_sqlite", "drain_policy", "status_delivery", "channel_webhook"]
+
+
+def in_every_hook(body):
+    return "".join(f"@hookimpl\ndef {name}():\n    {body}\n" for name in HOOKS)
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        ["import no_such_module"],
+        ["raise SystemExit(0)"],
+        ["@hookimpl\ndef on_publish_result(typo): pass"],
+        ["@hookimpl\ndef on_publish_reslut(): pass"],
+        [in_every_hook("raise RuntimeError('bug')")],
+        [in_every_hook("return 5")],
+        ["@hookimpl\ndef channel_types(): return {'x': 'no_such_module:X'}"],
+        ["", ""],
+    ],
+    ids=["import", "exit", "argument", "hook", "raises", "nonsense", "lazy", "twins"],
+)
+def test_with_a_broken_plugin_the_rest_deliver_and_it_is_named(deployment, receiver, sources):
+    for n, source in enumerate(sources):
+        install_plugin(deployment, "culprit", source, f"culprit{n}")
+    deployment.configure(channels={"team": hook(receiver)}, plugins=[*DELIVERY, "culprit"])
+    receiver.answer(503)
+    assert deployment.json("ask", "local:a", "Hi?")["queued"]
+    assert deployment.json("status")["delivery"]["pending"] == 1
+    receiver.answer(200)
+    assert deployment.json("drain")["delivered"] == 1
+
+    check = deployment.run("check")
+    assert (check.returncode, "fail  plugin culprit" in check.stdout) == (1, True)
+    assert [p["name"] for p in deployment.json("plugins") if p["state"] == "broken"] == ["culprit"]
+    assert all("culprit" in line["plugin"] for line in deployment.log("plugin.failed"))
+    assert deployment.log("plugin.failed")
+
+
+def test_a_fault_in_another_process_fails_check_until_that_hook_works(deployment):
+    install_plugin(deployment, "moody", "@hookimpl\ndef on_publish_start(event): int(event.text)")
+    deployment.run("ask", "local:a", "not a number")
+    assert "moody: on_publish_start failed: ValueError" in deployment.run("check").stdout
+    assert "not a number" not in str(deployment.log())
+    deployment.run("ask", "local:a", "5")
+    assert deployment.run("check").returncode == 0
+
+
+def test_a_question_outlives_a_broken_store_plugin(deployment, receiver):
+    install_plugin(deployment, "outbox_cloud", "import no_such_module")
+    channels = {"team": hook(receiver)}
+    deployment.configure(channels=channels, outbox={"store": "cloud"})
+    receiver.answer(503)
+    asked = deployment.json("ask", "local:a", "Hi?")
+    assert (asked["queued"], asked["queue_error"]) == (False, "the cloud store's plugin is broken")
+    deployment.configure(channels=channels)
+    receiver.answer(200)
+    assert deployment.open().drain().delivered == 1
+
+
+@pytest.mark.parametrize(
+    "enabled", [c for n in range(6) for c in combinations(DELIVERY, n)], ids="+".join
+)
+def test_every_combination_of_plugins_works_or_says_what_is_missing(deployment, receiver, enabled):
+    deployment.configure(channels={"team": hook(receiver)}, plugins=enabled)
+    if not {"outbox_file", "outbox_sqlite"} & {*enabled}:
+        with pytest.raises(ConfigError, match="no outbox store"):
+            deployment.open()
+        return
+    bus = deployment.open()
+    receiver.answer(503)
+    assert bus.send(question()).queued
+    receiver.answer(200)
+    bus.drain()
+    said = " ".join(each.message for each in run_checks(bus) if each.level != "ok")
+    assert ("enable drain_policy" in said) == ("drain_policy" not in enabled)
+    assert ("no installed and enabled plugin" in said) == ("channel_webhook" not in enabled)
+    assert (not pending(bus)) == ({"drain_policy", "channel_webhook"} <= {*enabled})
+
+
+def test_another_plugin_can_replace_the_drain_policy(deployment, receiver):
+    newest_first = """
+        @hookimpl
+        def drain_cycle(bus, now):
+            delivered = 0
+            for lane, channels in bus.outbox.lanes().items():
+                for claim in reversed(bus.outbox.claim([lane], now, lease=60, limit=10)):
+                    delivered += bus.outbox.settle(claim, bus.outbox.post(claim, channels), now + 5)
+            return Cycle(delivered)
+    """
+    install_plugin(deployment, "newest_first", newest_first)
+    deployment.configure(channels={"team": hook(receiver)})
+    receiver.answer(503)
+    deployment.open().publish_many(question(id=id) for id in "abc")
+    receiver.answer(200)
+    deployment.configure(
+        channels={"team": hook(receiver)},
+        plugins=["outbox_file", "channel_webhook", "newest_first"],
+    )
+    assert deployment.json("drain") == {"delivered": 3, "failed": 0, "pending": 0}
+    assert [request.json()["id"] for request in receiver.accepted] == ["c", "b", "a"]
+
+
+def test_a_plugins_command_runs_only_while_it_is_enabled(deployment):
+    command = """
+        import click
+        from the_loop_core.cli import with_bus
+
+        @click.command()
+        @with_bus
+        def hello(bus, out):
+            out.line("hello")
+
+        @hookimpl
+        def commands():
+            return {"say hello": hello}
+    """
+    install_plugin(deployment, "greeter", command)
+    assert deployment.run("say", "hello").stdout == "hello\n"
+    deployment.configure(plugins=[])
+    assert "needs greeter" in one_line_error(deployment.run("say", "hello"), 2)

@@ -1,0 +1,189 @@
+"""`inbox send`, `list`, `next`, `close`, `dead` and `replay`."""
+
+import math
+import os
+import signal
+import time
+from collections.abc import Callable, Iterable
+
+import click
+
+from the_loop_core import (
+    EventBus,
+    InputError,
+    LoopError,
+    duration,
+    one_line,
+    parse_address,
+    plural,
+    timestamp,
+)
+from the_loop_core.cli import Duration, Output, text_argument, text_command, with_bus
+
+from .items import Item
+from .receiver import Receiver
+from .store import InboxStore
+
+_VERBS = {"answer": "answers", "follow_up": "follows up on", "information": "comments near"}
+
+
+@click.group()
+def inbox() -> None:
+    """Send and receive agents' mail. An ADDRESS is seat:NAME, agent:NAME or pool:NAME."""
+
+
+@text_command()
+@click.argument("address")
+@text_argument
+@click.option("--id", help="Makes a repeat harmless.")
+@click.option("--sender", help="Who it is from. Default: $THE_LOOP_SEAT, else `terminal`.")
+@with_bus
+def send(
+    bus: EventBus, out: Output, *, address: str, text: str, id: str | None, sender: str | None
+) -> None:
+    """Send TEXT to ADDRESS, and print the item's id. A TEXT of - reads standard input."""
+    if sender is None:
+        seat = os.environ.get("THE_LOOP_SEAT", "").strip()
+        sender = parse_address(seat, "seat") if seat else "terminal"
+    store = bus.shared(InboxStore)
+    held = store.was_held(address)
+    item = store.send(address, text, sender=sender, id=id)
+    out.data(item.to_json() | {"ever_held": held})
+    out.line(item.id)
+    if not held:
+        out.note(f"No receiver has ever held {item.address}. The item waits until one does.")
+
+
+inbox.add_command(send)
+
+
+@inbox.command("list")
+@click.argument("address")
+@click.option("--all", "done", is_flag=True, help="Include the items that are done.")
+@with_bus
+def list_(bus: EventBus, out: Output, *, address: str, done: bool) -> None:
+    """List the items of ADDRESS, oldest first."""
+    items = bus.shared(InboxStore).items(address, done=done)
+    empty = f"Nothing waits for {parse_address(address)}."
+    _rows(bus, out, items, empty, STATE=lambda item: item.state, FROM=lambda item: item.sender)
+
+
+@inbox.command()
+@click.argument("address", required=False)
+@with_bus
+def dead(bus: EventBus, out: Output, *, address: str | None) -> None:
+    """List the dead letters: all, or those of ADDRESS."""
+    items, empty = bus.shared(InboxStore).dead(address), "There are no dead letters."
+    _rows(bus, out, items, empty, TO=lambda item: item.address, ERROR=lambda item: item.error)
+
+
+def _rows(
+    bus: EventBus, out: Output, items: Iterable[Item], empty: str, **more: Callable[[Item], object]
+) -> None:
+    now = bus.clock.now()
+    columns: dict[str, Callable[[Item], object]] = {
+        "ID": lambda item: item.id,
+        "AGE": lambda item: duration(now - item.at),
+        **more,
+        "TEXT": lambda item: one_line(item.text, 120),
+    }
+    out.rows(items, Item.to_json, columns, empty)
+
+
+@inbox.command("next")
+@click.argument("address")
+@click.option("--wait", is_flag=True, help="Wait until there is an item.")
+@click.option("--timeout", type=Duration(), help="Wait at most this long, then exit 3.")
+@click.option("--lease", type=Duration(), help="Default: `lease` under [inbox], 15m.")
+@with_bus
+def next_(
+    bus: EventBus,
+    out: Output,
+    *,
+    address: str,
+    wait: bool,
+    timeout: float | None,
+    lease: float | None,
+) -> int:
+    """Take the next item of ADDRESS. It comes back unless it is closed within the lease."""
+    if lease == 0:
+        raise InputError("--lease must be more than 0")
+    lease = lease or bus.shared(InboxStore).settings.lease
+    wait = wait or timeout is not None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    receiver = Receiver(bus, address, "inbox next")
+    if not wait:
+        _acquire(receiver)
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    with receiver:
+        while not (items := receiver.claim(lease=lease)) and wait and time.monotonic() < deadline:
+            receiver.wait(deadline - time.monotonic())
+        if items:
+            _hand_out(out, receiver, items[0], lease)
+            return 0
+        if receiver.outage:
+            raise receiver.outage
+    out.data(None)
+    out.note(f"Nothing {'came' if wait else 'waits'} for {receiver.address}.", None)
+    return 3 if wait else 0
+
+
+def _acquire(receiver: Receiver) -> None:
+    """Outwait an owner that has died or is about to end, but not one that renews."""
+    seen = None
+    while not receiver.acquire():
+        owner = receiver.store.owner(receiver.address)
+        if owner and seen and owner.session == seen.session and owner.until > seen.until + 1:
+            raise LoopError(f"{receiver.address} is held by {owner.name}: end that, or use --wait")
+        if not (owner and seen and owner.session == seen.session):
+            seen = owner
+        time.sleep(0.05)
+
+
+def _hand_out(out: Output, receiver: Receiver, item: Item, lease: float) -> None:
+    try:
+        out.data(item.to_json())
+        out.line(f"Item {item.id} from {item.sender}, {timestamp(item.at)}", "bold")
+        if reply := item.reply:
+            who = one_line(f"{reply.author} on {reply.source}")
+            question = f"{reply.question_id}: {one_line(reply.question)}"
+            out.line(f"{who} {_VERBS[reply.kind]} the question {question}", "bold")
+        out.line(f"\n{item.text}")
+    except OSError:
+        receiver.give_back(item.id)
+        raise
+    if not out.json:
+        out.note(f"Close it within {duration(lease)}: the-loop inbox close {_quoted(item)}", None)
+
+
+def _quoted(item: Item) -> str:
+    from shlex import quote
+
+    return "-- " * item.id.startswith("-") + quote(item.id)
+
+
+@inbox.command()
+@click.argument("id")
+@with_bus
+def close(bus: EventBus, out: Output, *, id: str) -> None:
+    """Mark an item done. This also discards a dead letter."""
+    item = bus.shared(InboxStore).close_item(id)
+    out.data(item.to_json())
+    out.line(f"Closed {item.id}.")
+
+
+@inbox.command()
+@click.argument("ids", nargs=-1)
+@click.option("--address", help="Replay every dead letter of this address.")
+@click.option("--all", "everything", is_flag=True, help="Replay every dead letter.")
+@with_bus
+def replay(
+    bus: EventBus, out: Output, *, ids: tuple[str, ...], address: str | None, everything: bool
+) -> None:
+    """Put dead letters back in their queues."""
+    if bool(ids) == bool(address or everything):
+        raise InputError("name the dead letters by their ids, or else with --address or --all")
+    store = bus.shared(InboxStore)
+    items = [store.replay(id) for id in dict.fromkeys(ids or (i.id for i in store.dead(address)))]
+    out.data([item.to_json() for item in items])
+    out.line(f"Replayed {plural(len(items), 'dead letter')}.")

@@ -1,0 +1,190 @@
+"""The right to deliver for one address, and the deliveries made under it."""
+
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from the_loop_core import new_id, one_line, parse_address, redact
+
+from .items import WHILE_OWNED, Item, Progress
+from .store import InboxStore
+from .transaction import Owner, Transaction
+
+OWNERSHIP_S = 5.0
+"""How long an owner keeps an address without renewing."""
+
+
+class Dispatcher:
+    """One session's claim on an address. It is safe to share between threads.
+
+    A seat or an agent has one owner at a time. Every change checks ownership in its own commit, so
+    a former owner changes nothing. A pool has no owner: each item is leased to one receiver.
+    """
+
+    def __init__(self, store: InboxStore, address: str, name: str = "receiver") -> None:
+        self.store, self.address, self.session = store, parse_address(address), new_id()
+        self.name = one_line(f"{name}, pid {os.getpid()} on {os.uname().nodename}")
+        self.owner = False
+        """Whether the last `acquire` succeeded."""
+        self._pool = self.address.startswith("pool:")
+        self._lock = threading.RLock()
+        self._inherited = False
+        self._unsure: list[str] = []
+
+    # Ownership
+
+    def acquire(self) -> bool:
+        """Take or renew ownership for `OWNERSHIP_S`, unless another session has it.
+
+        What a former owner held comes back, ahead of the later items.
+        """
+
+        def work(transaction: Transaction) -> bool:
+            (last,), now = transaction.owners([self.address]), transaction.now()
+            if last and last.session != self.session:
+                self._inherited = False
+                if last.until > now and not self._pool:
+                    return False
+            transaction.durable = False
+            transaction.set_owner(self.address, Owner(self.session, self.name, now + OWNERSHIP_S))
+            return True
+
+        with self._lock:
+            owner = self.store.transact(work)
+            # Only now is the former owner shut out, so that the list of what it held is whole.
+            if owner and not self._inherited:
+                self.store.transact(self._inherit)
+                self._inherited = True
+            self.owner = owner
+            return owner
+
+    def _inherit(self, transaction: Transaction) -> None:
+        limit = self.store.settings.max_attempts
+        for id, old in self._held_while_owned(transaction).items():
+            if old.holder != self.session:
+                transaction.move(id, old, old.in_doubt().failed("its receiver died", limit))
+
+    def release(self) -> None:
+        """Hand the address, and what was held for as long as it was owned, to a successor."""
+
+        def work(transaction: Transaction) -> None:
+            (last,) = transaction.owners([self.address])
+            if not last or last.session != self.session:
+                return
+            for id, old in self._held_while_owned(transaction).items():
+                if old.stage == "reserved":
+                    new = old.in_doubt().given_back()
+                else:
+                    limit = self.store.settings.max_attempts
+                    new = old.in_doubt().failed("its receiver ended without closing it", limit)
+                transaction.move(id, old, new)
+            transaction.set_owner(self.address, Owner("", self.name, 0))
+            transaction.ring(self.address)
+
+        with self._lock:
+            self.owner = False
+            self.store.transact(work)
+
+    def _owns(self, transaction: Transaction) -> bool:
+        if self._pool:
+            return True
+        (last,) = transaction.owners([self.address])
+        return last is not None and last.session == self.session
+
+    def _held_while_owned(self, transaction: Transaction) -> dict[str, Progress]:
+        ids = transaction.ids(f"due:{self.address}", low=WHILE_OWNED)
+        found = transaction.progress(ids) if ids and self._owns(transaction) else {}
+        return {id: each for id, each in found.items() if each.due == WHILE_OWNED}
+
+    # Taking
+
+    def reserve(self, most: int = 1, *, note: str = "") -> list[Item]:
+        """Set the next items aside. They stay pending for as long as this session is the owner.
+
+        If it goes without settling one, the successor gets that item with `note` as its `doubt`.
+        """
+        return self._take(most, None, note)
+
+    def claim(self, most: int = 1, *, lease: float | None = None) -> list[Item]:
+        """Reserve and accept the next items in one step.
+
+        Those not closed come back when this session's ownership ends. With a `lease`, they come
+        back after that many seconds instead, whoever the owner is by then.
+        """
+        return self._take(most, lease, None)
+
+    def _take(self, most: int, lease: float | None, note: str | None) -> list[Item]:
+        if lease is None and self._pool:
+            lease = self.store.settings.lease
+
+        def work(transaction: Transaction) -> list[Item] | None:
+            self._unsure = []
+            ids = transaction.ids(f"pending:{self.address}", most=most)
+            if not ids:
+                return []
+            transaction.load(f"owner:{self.address}", *(f"item:{id}" for id in ids))
+            if not self._owns(transaction):
+                return []
+            due = WHILE_OWNED if lease is None else transaction.now() + lease
+            taken = {}
+            for id, old in transaction.progress(ids).items():
+                if old.stage == "pending":
+                    taken[id] = old.taken(self.session, due, note)
+                    transaction.move(id, old, taken[id])
+            self._unsure = list(taken)
+            return transaction.items(taken) or None
+
+        with self._lock:
+            # A commit whose answer was lost may have taken items that the caller never saw.
+            for id in self._unsure:
+                self.give_back(id)
+            if most < 1 or not self.owner:
+                return []
+            self.store.reclaim(self.address)
+            while (items := self.store.transact(work)) is None:
+                pass  # Another receiver got there first.
+            self._unsure = []
+            return items
+
+    def held(self) -> list[Item]:
+        """What this session has reserved or delivered, and not closed, in order."""
+        view = Transaction(self.store.storage)
+        found = view.progress(view.ids(f"due:{self.address}")) if self._owns(view) else {}
+        in_order = sorted(found.items(), key=lambda pair: pair[1].place)
+        return view.items({id: each for id, each in in_order if each.holder == self.session})
+
+    # Settling. Each returns False, and changes nothing, if the item is not this session's.
+
+    def accept(self, id: str) -> bool:
+        """A reserved item has arrived. It is delivered until it is closed."""
+        return self._settle(id, Progress.accepted)
+
+    def reject(self, id: str, error: str, *, final: bool = False) -> bool:
+        """A delivery failed. The item is next again, or a dead letter if `final` or too often."""
+        limit = 0 if final else self.store.settings.max_attempts
+        item = self.store.get(id)
+        error = redact(error, item.text if item else "")
+        return self._settle(id, partial(Progress.failed, error=error, max_attempts=limit))
+
+    def give_back(self, id: str) -> bool:
+        """No delivery was tried. The item is next again, and the attempt does not count."""
+        return self._settle(id, Progress.given_back)
+
+    def close_item(self, id: str) -> bool:
+        """An item is done. An owner can close any of its address's items."""
+        closed = partial(Progress.closed, now=self.store.storage.now())
+        return self._settle(id, closed, held=self._pool)
+
+    def _settle(self, id: str, step: Callable[[Progress], Progress], *, held: bool = True) -> bool:
+        def work(transaction: Transaction) -> bool:
+            transaction.load(f"owner:{self.address}", f"item:{id}")
+            old = transaction.progress([id]).get(id)
+            if not old or old.address != self.address or not self._owns(transaction):
+                return False
+            if held and old.holder != self.session:
+                return False
+            transaction.move(id, old, step(old))
+            return True
+
+        return id.isprintable() and self.store.transact(work)

@@ -1,0 +1,183 @@
+"""A receiver's side of the bus: waking on receipts, and confirming those whose items have moved."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from the_loop_core import Isolated, StoreError, describe, one_line
+
+from .feed import REOPEN_S, Feed, Receipt, SeatBus
+from .items import Progress
+from .store import InboxStore
+
+_BATCH = 100
+_TICK = 1.0
+_LAST_LOOK = 0.25
+
+
+class _Open(NamedTuple):
+    bus: SeatBus
+    feed: Feed
+    held: dict[str, Receipt]
+
+
+class Receipts:
+    """Nothing here raises. A failure closes the feed, which opens again after `REOPEN_S`."""
+
+    def __init__(
+        self, store: InboxStore, address: str, session: str, wake: Callable[[], None]
+    ) -> None:
+        self._store, self._address, self._session, self._wake = store, address, session, wake
+        self._lock = threading.RLock()
+        self._open: _Open | None = None
+        self._failed_at: float | None = None
+        self._last_moved: str | None = None
+        self._identity = ""
+        self._told_of_stranger = False
+        self._ended = threading.Event()
+
+    @property
+    def live(self) -> bool:
+        return self._open is not None
+
+    def follow(self, is_owner: Callable[[], bool]) -> None:
+        """Fetch receipts whenever this session is the owner, until `finish`."""
+        while not self._ended.is_set():
+            if not is_owner():
+                self._close()
+            elif self._open or self._reopen():
+                self._fetch(_TICK, _BATCH)
+                self.settle(extend=True)
+                continue
+            self._ended.wait(_TICK / 4)
+
+    def moved(self, ids: list[str]) -> None:
+        """This session has taken these items a step further."""
+        self._last_moved = ids[-1]
+        self.settle(only=ids)
+
+    def settle(self, *, extend: bool = False, only: list[str] | None = None) -> None:
+        """Confirm each receipt whose item is no longer pending, and `extend` the others."""
+        with self._lock:
+            if not (opened := self._open):
+                return
+            ids = [id for id in only or opened.held if id in opened.held]
+            try:
+                known = self._store.progress(ids) if ids else {}
+                moved = [id for id in ids if self._has_moved(opened.held[id], known.get(id))]
+            except StoreError:  # Until the store is back, every item counts as waiting.
+                moved = []
+            else:
+                for id in set(ids).difference(known, moved):
+                    self._tell_of_stranger(opened.held.pop(id))
+            if self._last_moved in moved:
+                self._last_moved = None
+            self._tell(opened, opened.feed.confirm, [opened.held.pop(id) for id in moved])
+            if extend:
+                self._tell(opened, opened.feed.extend, list(opened.held.values()))
+
+    def finish(self, *, owner: bool) -> None:
+        """Confirm what can be confirmed promptly, and close."""
+        self._ended.set()
+        if owner and self._last_moved and (self._open or self._reopen(last=True)):
+            # The store may have been quicker than the feed. Later receipts are left alone.
+            deadline = time.monotonic() + _TICK
+            while self._last_moved and time.monotonic() < deadline:
+                came = self._fetch(_LAST_LOOK, 1)
+                self.settle()
+                if not came or (self._open and self._open.held):
+                    break
+        if owner:
+            self.settle()
+        self._close()
+
+    def _has_moved(self, receipt: Receipt, progress: Progress | None) -> bool:
+        if progress:
+            return progress.state != "pending" and receipt.store in (None, self._identity)
+        age = 0 if receipt.at is None else self._store.bus.clock.now() - receipt.at
+        return receipt.store == self._identity and age > self._store.settings.keep_done
+
+    def _tell_of_stranger(self, receipt: Receipt) -> None:
+        if not self._told_of_stranger:
+            self._told_of_stranger = True
+            id = one_line(receipt.item_id, 200)
+            self._store.bus.log.error("inbox.unknown_item", id=id, address=self._address)
+            self._store.warn(
+                f"the bus has the item '{id}' for {self._address}, but this store does not, so it"
+                " cannot be delivered here. Hosts on one bus must share one Redis: set"
+                ' store = "redis" and the same url and swarm under [inbox] on each'
+            )
+
+    # The feed
+
+    def _reopen(self, *, last: bool = False) -> bool:
+        link, now = self._store.link, self._store.bus.clock.now()
+        if self._failed_at is not None and 0 <= now - self._failed_at < REOPEN_S:
+            return False
+        if not link.serves(self._address) or (last and link.resting()):
+            return False
+        try:
+            self._identity = self._store.identity
+        except StoreError:
+            return False
+        bus = None
+        with Isolated() as attempt:
+            bus = link.connect()
+            opened = _Open(bus, bus.feed(self._address, self._session), {})
+        with self._lock:
+            if attempt.error or self._open or (self._ended.is_set() and not last):
+                with Isolated():
+                    if bus:
+                        bus.close()
+            else:
+                self._open = opened
+        if attempt.error:
+            self._fail(attempt.error)
+        return self.live
+
+    def _fetch(self, timeout: float, most: int) -> bool:
+        if not (opened := self._open):
+            return False
+        receipts: Sequence[Receipt] = ()
+        with Isolated() as attempt:
+            receipts = opened.feed.wait(timeout, most)
+        with self._lock:
+            if opened is not self._open:
+                return False
+            if attempt.error:
+                self._fail(attempt.error)
+            elif self._failed_at is not None:
+                self._failed_at = None
+                self._store.bus.log.info("inbox.feed_recovered", address=self._address)
+            opened.held.update((each.item_id, each) for each in receipts)
+        if receipts:
+            self._wake()
+        return bool(receipts)
+
+    def _tell(
+        self, opened: _Open, call: Callable[[list[Receipt]], None], receipts: list[Receipt]
+    ) -> None:
+        if receipts and opened is self._open:
+            with Isolated() as attempt:
+                call(receipts)
+            if attempt.error:
+                self._fail(attempt.error)
+
+    def _fail(self, failure: BaseException) -> None:
+        self._close()
+        first, self._failed_at = self._failed_at is None, self._store.bus.clock.now()
+        if self._ended.is_set():
+            self._store.link.rest()
+        if first:
+            error = describe(failure)
+            self._store.bus.log.warning("inbox.feed_failed", address=self._address, error=error)
+            self._store.warn(f"the bus failed, so items come from the store alone: {error}")
+        self._wake()
+
+    def _close(self) -> None:
+        with self._lock:
+            opened, self._open = self._open, None
+            for part in (opened.feed, opened.bus) if opened else ():
+                with Isolated():
+                    part.close()

@@ -1,0 +1,254 @@
+"""The `InboxStore`: sending, reading and closing items, on whichever storage is configured."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from the_loop_core import (
+    Event,
+    EventBus,
+    IdConflict,
+    InputError,
+    Reply,
+    StoreError,
+    check_text,
+    new_id,
+    one_line,
+    parse_address,
+)
+
+from .feed import Link
+from .items import Item, Progress, ReplyInfo, parse_label
+from .settings import MAX_LABEL, Settings
+from .storage import Storage
+from .transaction import ADDRESSES, CLOSED, Owner, Transaction
+
+T = TypeVar("T")
+
+_PAGE = 100
+_PRUNE_EVERY = 60
+_OPEN_STAGES = ("pending", "reserved", "delivered", "dead")
+
+
+class Summary(NamedTuple):
+    """An address that has items which are not done."""
+
+    address: str
+    pending: int
+    delivered: int
+    dead: int
+    oldest_wait_seconds: float | None
+    """The age of its oldest item that is pending or delivered."""
+    receiver: str | None
+    """Who is listening now."""
+
+
+class InboxStore:
+    """Get a bus's one store with ``bus.shared(InboxStore)``. It is safe to share between threads.
+
+    Bad input is an `InputError`. A failure of the storage is a `StoreError`, and the call that
+    raised it is safe to repeat.
+    """
+
+    def __init__(self, bus: EventBus, settings: Settings | None = None) -> None:
+        self.bus, self.settings = bus, settings or bus.config.table("inbox", Settings)
+        self.swarm = self.settings.swarm
+        self.warn: Callable[[str], None] = _print_warning
+        """Says what went wrong without stopping anything. Replace it to say it elsewhere."""
+        self.storage = _open_storage(bus, self.settings)
+        self.link = Link(bus, self.swarm, lambda: self.identity, lambda line: self.warn(line))
+        self._pruned_at = 0.0
+
+    @property
+    def identity(self) -> str:
+        """The same for everyone who shares this store, and for nobody else."""
+        return self.transact(Transaction.identity)
+
+    def transact(self, work: Callable[[Transaction], T]) -> T:
+        """Run `work` until nobody else has changed what it read, and commit it."""
+        while True:
+            result = work(transaction := Transaction(self.storage))
+            if transaction.commit():
+                for id, dead in transaction.died.items():
+                    about = {"address": dead.address, "attempts": dead.attempts}
+                    self.bus.log.warning("inbox.dead_letter", id=id, **about, error=dead.error)
+                return result
+
+    # Sending
+
+    def send(self, address: str, text: str, *, sender: str, id: str | None = None) -> Item:
+        """Store an item durably, then wake its receiver.
+
+        A repeat of `id` returns the first item, or raises `IdConflict` if they differ.
+        """
+        id = new_id() if id is None else parse_label(id, "the id")
+        address, sender = parse_address(address), parse_label(sender, "the sender")
+        return self._send(Item(id, address, sender, check_text(text), self.bus.clock.now()))
+
+    def send_reply(self, question: Event, reply: Reply) -> Item:
+        """Send a person's reply to the seat that asked, once."""
+        assert question.seat
+        origin = reply.kind, reply.author, reply.source, reply.url
+        info = ReplyInfo(*origin, question.id, question.text, question.work_item)
+        sender, now = one_line(reply.author, MAX_LABEL), self.bus.clock.now()
+        return self._send(Item(reply.id, question.seat, sender, reply.text, now, reply=info))
+
+    def _send(self, item: Item) -> Item:
+        stored = self.transact(lambda transaction: transaction.add(item))
+        if stored is item:
+            self.bus.log.debug("inbox.sent", id=item.id, address=item.address)
+        for field in ("address", "sender", "text", "reply"):
+            if getattr(stored, field) != getattr(item, field):
+                raise IdConflict(f"the id '{item.id}' is taken by an item with another {field}")
+        if stored.state == "pending" and self.link.serves(stored.address):
+            self.link.publish(stored)
+        return stored
+
+    # Reading
+
+    def get(self, id: str) -> Item | None:
+        id = parse_label(id, "the id")
+        for progress in self.progress([id]).values():
+            self.reclaim(progress.address)
+        return next(self._read([id]), None)
+
+    def progress(self, ids: Iterable[str]) -> dict[str, Progress]:
+        """How far each stored one of these items is, without reading its text."""
+        return Transaction(self.storage).progress(ids)
+
+    def items(self, address: str, *, done: bool = False) -> Iterator[Item]:
+        """An address's items in order, the `done` ones too if asked."""
+        self.reclaim(address := parse_address(address))
+        view, stages = Transaction(self.storage), (*_OPEN_STAGES, *["done"] * done)
+        found = view.progress(id for stage in stages for id in view.ids(f"{stage}:{address}"))
+        return self._read(sorted(found, key=lambda id: found[id].place))
+
+    def dead(self, address: str | None = None) -> Iterator[Item]:
+        """The dead letters of one address, or of all."""
+        if address is None:
+            addresses = [each.address for each in self.summaries() if each.dead]
+        else:
+            self.reclaim(address := parse_address(address))
+            addresses = [address]
+        view = Transaction(self.storage)
+        return self._read([id for each in addresses for id in view.ids(f"dead:{each}")])
+
+    def _read(self, ids: list[str]) -> Iterator[Item]:
+        for start in range(0, len(ids), _PAGE):
+            view = Transaction(self.storage)
+            yield from view.items(view.progress(ids[start : start + _PAGE]))
+
+    def owner(self, address: str) -> Owner | None:
+        return Transaction(self.storage).owners([parse_address(address)])[0]
+
+    def was_held(self, address: str) -> bool:
+        """Whether any receiver has ever asked for this address's mail."""
+        return self.owner(address) is not None
+
+    def summaries(self) -> list[Summary]:
+        """Every address with items that are not done, the longest wait first."""
+        view = Transaction(self.storage)
+        addresses, now = view.ids(ADDRESSES), view.now()
+        dues = self.storage.sizes([f"due:{address}" for address in addresses])
+        for address, (_, due) in zip(addresses, dues, strict=True):
+            if due is not None and due <= now:
+                self.reclaim(address)
+        sizes = iter(self.storage.sizes([f"{s}:{a}" for a in addresses for s in _OPEN_STAGES]))
+        found = []
+        for address, owner in zip(addresses, view.owners(addresses), strict=True):
+            pending, reserved, delivered, dead = (next(sizes) for _ in _OPEN_STAGES)
+            places = [place for _, place in (pending, reserved, delivered) if place is not None]
+            if places or dead[0]:
+                counts = pending[0] + reserved[0], delivered[0], dead[0]
+                waited = round(max(0, now - min(places) / 1e6), 3) if places else None
+                receiver = owner.name if owner and owner.until > now else None
+                found.append(Summary(address, *counts, waited, receiver))
+        return sorted(found, key=lambda each: -(each.oldest_wait_seconds or 0))
+
+    # Settling
+
+    def close_item(self, id: str) -> Item:
+        """Mark an item done, whoever holds it. A repeat is harmless."""
+        item = self._step(id, lambda progress, now: progress.closed(now))
+        with suppress(StoreError):  # The item is closed, and pruning can wait.
+            self.prune()
+        return item
+
+    def replay(self, id: str) -> Item:
+        """Give a dead letter its place in the queue again, and a full set of attempts."""
+
+        def revive(progress: Progress, _: float) -> Progress:
+            if progress.stage != "dead":
+                raise InputError(f"the item '{id}' is {progress.state}, not a dead letter")
+            return progress.replayed()
+
+        self.get(id)  # Its last lease may have run out unnoticed.
+        item = self._step(id, revive)
+        self.bus.log.info("inbox.replayed", id=item.id, address=item.address)
+        return item
+
+    def _step(self, id: str, step: Callable[[Progress, float], Progress]) -> Item:
+        id = parse_label(id, "the id")
+
+        def work(transaction: Transaction) -> Item:
+            for old in transaction.progress([id]).values():
+                transaction.move(id, old, new := step(old, transaction.now()))
+                for item in transaction.items({id: new}):
+                    return item
+            raise InputError(f"there is no item '{id}': see `the-loop inbox list ADDRESS`")
+
+        return self.transact(work)
+
+    def reclaim(self, address: str) -> None:
+        """Bring back the items whose lease has run out."""
+
+        def work(transaction: Transaction) -> bool:
+            now = transaction.now()
+            ids = transaction.ids(f"due:{address}", high=now, most=_PAGE)
+            for id, old in transaction.progress(ids).items() if ids else ():
+                if old.holder and old.due <= now:
+                    new = old.in_doubt().failed("not closed in time", self.settings.max_attempts)
+                    transaction.move(id, old, new)
+            return len(ids) == _PAGE
+
+        while self.transact(work):
+            pass
+
+    def prune(self) -> None:
+        """Delete a page of the items that have been done for `keep_done`."""
+
+        def work(transaction: Transaction) -> dict[str, Progress]:
+            ids = transaction.ids(CLOSED, high=now - self.settings.keep_done, most=_PAGE)
+            for id, old in (found := transaction.progress(ids)).items():
+                transaction.delete(id, old)
+            return found
+
+        now = self.storage.now()
+        if 0 <= now - self._pruned_at < _PRUNE_EVERY:
+            return
+        pruned = self.transact(work)
+        for address in {each.address for each in pruned.values()}:
+            self.transact(partial(Transaction.forget_if_empty, address=address))
+        if len(pruned) < _PAGE:
+            self._pruned_at = now
+
+    def close(self) -> None:
+        """Let go of the storage and the seat bus. The `EventBus` does this when it closes."""
+        self.link.close()
+        self.storage.close()
+
+
+def _open_storage(bus: EventBus, settings: Settings) -> Storage:
+    known = bus.plugins.registry("inbox_storages")
+    if settings.store not in known:
+        missing = settings.store == "redis"
+        cure = "install and enable the `redis` extra" if missing else f"use {' or '.join(known)}"
+        raise bus.config.error(f"no working plugin provides inbox.store {settings.store!r}: {cure}")
+    return bus.plugins.build("inbox_storages", settings.store, lambda cls: cls(bus, settings))
+
+
+def _print_warning(line: str) -> None:
+    with suppress(OSError):
+        print(f"warning: {one_line(line, 2000)}", file=sys.stderr, flush=True)

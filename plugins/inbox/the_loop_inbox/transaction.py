@@ -1,0 +1,193 @@
+"""How items are laid out in a storage, and changed there atomically.
+
+Indexes only nominate items. Records decide: a commit holds only if every record that was read is
+unchanged, and otherwise the work runs again.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import orjson
+
+from the_loop_core import Damaged, NewerFormat, new_id
+
+from .items import Item, Progress, ReplyInfo
+from .storage import Change, Member, Storage
+
+T = TypeVar("T")
+
+VERSION = 1
+
+ADDRESSES = "addresses"
+CLOSED = "closed"
+
+NEW_MAIL = b"m"
+"""Rung for a send, which a receiver on a bus hears of from its feed instead."""
+OTHER_NEWS = b"o"
+
+
+class Owner(NamedTuple):
+    """The receiver that last held an address."""
+
+    session: str
+    name: str
+    until: float
+
+
+class Transaction:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._read: dict[str, bytes | None] = {}
+        self._written: dict[str, bytes | None] = {}
+        self._removed: list[Member] = []
+        self._added: list[Member] = []
+        self._rung: dict[str, bytes] = {}
+        self.durable = True
+        self.died: dict[str, Progress] = {}
+        """The items that this makes dead letters."""
+
+    def commit(self) -> bool:
+        if not self._written:
+            return True
+        self.identity()
+        parts = self._read, self._written, self._removed, self._added, self._rung
+        return self._storage.commit(Change(*parts, self.durable))
+
+    def now(self) -> float:
+        return self._storage.now()
+
+    # Records
+
+    def load(self, *keys: str) -> None:
+        """Read records ahead of their use, in one request."""
+        if missing := [key for key in dict.fromkeys(("store", *keys)) if key not in self._read]:
+            self._read.update(zip(missing, self._storage.get(missing), strict=True))
+            found = self._get("store", lambda version, *_: int(version))
+            if found and found > VERSION:
+                raise NewerFormat(self._storage.name, found, VERSION)
+
+    def _get(self, key: str, make: Callable[..., T]) -> T | None:
+        if key not in self._read:
+            self.load(key)
+        stored = self._written.get(key, self._read[key])
+        return None if stored is None else self._parse(key, stored, make)
+
+    def _parse(self, key: str, stored: bytes, make: Callable[..., T]) -> T:
+        try:
+            return make(*orjson.loads(stored))
+        except (ValueError, TypeError):
+            raise Damaged(f"{self._storage.name} is damaged: {key} cannot be read") from None
+
+    def _put(self, key: str, *fields: object) -> None:
+        self._written[key] = orjson.dumps(fields, default=tuple)
+
+    def identity(self) -> str:
+        if found := self._get("store", lambda _, identity: str(identity)):
+            return found
+        self._put("store", VERSION, identity := new_id())
+        return identity
+
+    def owners(self, addresses: Sequence[str]) -> list[Owner | None]:
+        self.load(*(keys := [f"owner:{address}" for address in addresses]))
+        return [self._get(key, Owner) for key in keys]
+
+    def set_owner(self, address: str, owner: Owner) -> None:
+        self._put(f"owner:{address}", *owner)
+
+    def progress(self, ids: Iterable[str]) -> dict[str, Progress]:
+        """How far each of these items is, leaving out those that are not stored."""
+        keys = {id: f"item:{id}" for id in ids}
+        self.load(*keys.values())
+        return {id: found for id, key in keys.items() if (found := self._get(key, Progress))}
+
+    def items(self, progress: dict[str, Progress]) -> list[Item]:
+        """The whole items. Their bodies never change, so the commit does not check them."""
+        keys = [f"body:{id}" for id in progress]
+        bodies = self._storage.get(keys) if keys else []
+        return [
+            _item(id, each, *self._parse(key, body, _body))
+            for (id, each), key, body in zip(progress.items(), keys, bodies, strict=True)
+            if body
+        ]
+
+    # Items and their indexes
+
+    def ids(
+        self, index: str, low: float = -math.inf, high: float = math.inf, most: int = -1
+    ) -> list[str]:
+        return self._storage.range(index, low, high, most)
+
+    def add(self, item: Item) -> Item:
+        """Put a new item at the end of its queue. Return it, or the one that has its id."""
+        tail = f"tail:{item.address}"
+        self.load(f"item:{item.id}", tail)
+        if earlier := self.items(self.progress([item.id])):
+            return earlier[0]
+        last = self._get(tail, int)
+        if last is None:
+            self._added.append((ADDRESSES, 0, item.address))
+        progress = Progress(item.address, max((last or 0) + 1, int(self.now() * 1e6)))
+        self._put(tail, progress.place)
+        self._put(f"body:{item.id}", item.sender, item.text, item.at, item.reply)
+        self._put(f"item:{item.id}", *progress)
+        self._added += _members(item.id, progress)
+        self._rung[item.address] = NEW_MAIL
+        return item
+
+    def move(self, id: str, old: Progress, new: Progress) -> None:
+        """Store an item's next step. An item takes one step in a transaction."""
+        if new == old:
+            return
+        self._put(f"item:{id}", *new)
+        self._removed += _members(id, old)
+        self._added += _members(id, new)
+        if new.stage == "dead":
+            self.died[id] = new
+        if not new.holder:
+            self.ring(new.address)
+
+    def delete(self, id: str, old: Progress) -> None:
+        self._written |= {f"item:{id}": None, f"body:{id}": None}
+        self._removed += _members(id, old)
+
+    def forget_if_empty(self, address: str) -> None:
+        self.load(tail := f"tail:{address}")
+        stages = ("pending", "reserved", "delivered", "done", "dead")
+        if not any(size for size, _ in self._storage.sizes([f"{s}:{address}" for s in stages])):
+            self._written[tail] = None
+            self._removed.append((ADDRESSES, 0, address))
+
+    def ring(self, address: str) -> None:
+        self._rung[address] = OTHER_NEWS
+
+
+def _members(id: str, progress: Progress) -> list[Member]:
+    members: list[Member] = [(f"{progress.stage}:{progress.address}", progress.place, id)]
+    if progress.holder:
+        members.append((f"due:{progress.address}", progress.due, id))
+    elif progress.stage == "done":
+        members.append((CLOSED, progress.due, id))
+    return members
+
+
+def _body(sender: str, text: str, at: float, reply: list[Any] | None) -> tuple[Any, ...]:
+    return sender, text, at, reply and ReplyInfo(*reply)
+
+
+def _item(
+    id: str, progress: Progress, sender: str, text: str, at: float, reply: ReplyInfo | None
+) -> Item:
+    return Item(
+        id,
+        progress.address,
+        sender,
+        text,
+        at,
+        state=progress.state,
+        attempts=progress.attempts,
+        reserved=progress.stage == "reserved",
+        error=progress.error,
+        doubt=progress.doubt,
+        reply=reply,
+    )

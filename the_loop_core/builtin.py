@@ -39,9 +39,9 @@ def generated_paths() -> Mapping[str, Portability]:
 @hookimpl
 def services(bus: EventBus) -> Iterator[Service]:
     if bus.plugins.implement("drain_cycle"):
-        yield Service("drain", _drain)
+        yield Service("drain", _drain, stands_in=True)
     # Apart from the drain, which never writes to a ledger; and from each other, as one can hang.
-    yield Service("seat-relay", partial(_relay, "seat"))
+    yield Service("seat-relay", partial(_relay, "seat"), stands_in=True)
     yield Service("ticket-relay", partial(_relay, "publish"))
     if bus.config.has("services.poller"):
         yield POLLER
@@ -63,4 +63,4 @@ def _poll(host: Host) -> None:
     host.every(interval, partial(bus.plugins.notify, "poll", bus=bus, alive=host.alive))
 
 
-POLLER = Service("poller", _poll, listens=True)
+POLLER = Service("poller", _poll, listens=True, stands_in=True)

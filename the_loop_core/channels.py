@@ -48,6 +48,10 @@ class Channel:
         """The handle of an earlier post of this event. Asked after an unknown outcome."""
         return None
 
+    def under(self, handle: str) -> "Channel":
+        """This channel, posting below an earlier post: an answer goes under its question."""
+        return self
+
     def check(self) -> Iterable[Finding]:
         """Verify credentials and the destination, without posting."""
         return ()

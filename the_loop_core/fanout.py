@@ -1,6 +1,7 @@
 """Posting to channels side by side, each under its own deadline."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from functools import partial
 
 from .channels import Channel
@@ -79,8 +80,22 @@ class FanOut:
                 f"{health.error or 'rate limited'} (it asked for {duration(left)} more of quiet)"
             )
             return Post(channel.name, error=error, attempted=False)
-        work = partial(_attempt, channel, unsure)
+        work = partial(self._attempt, channel, unsure)
         return Errand(work, events, channel.timeout, final=lambda post: post.retry_after)
+
+    def _attempt(self, channel: Channel, unsure: Collection[str], event: Event) -> Post:
+        with Isolated() as attempt:
+            if parent := self._question_handle(channel, event):
+                channel = channel.under(parent)
+            handle = (event.id in unsure and channel.find(event)) or channel.post(event)
+            return Post(channel.name, None if handle is None else str(handle))
+        assert attempt.error
+        return refusal(channel.name, attempt.error, event)
+
+    def _question_handle(self, channel: Channel, event: Event) -> str | None:
+        with suppress(StoreError):
+            return event.reply_to and self._records.posts(event.reply_to).get(channel.name)
+        return None
 
     def _note(self, events: list[Event], results: list[tuple[Post, ...]]) -> None:
         accepted = []
@@ -95,14 +110,6 @@ class FanOut:
                 self._records.note_posts(accepted)
         except StoreError as error:
             self._log.error("state.write_failed", ids=[id for id, *_ in accepted], error=str(error))
-
-
-def _attempt(channel: Channel, unsure: Collection[str], event: Event) -> Post:
-    with Isolated() as attempt:
-        handle = (event.id in unsure and channel.find(event)) or channel.post(event)
-        return Post(channel.name, None if handle is None else str(handle))
-    assert attempt.error
-    return refusal(channel.name, attempt.error, event)
 
 
 def _finish(

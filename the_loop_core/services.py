@@ -32,6 +32,8 @@ class Service(NamedTuple):
     run: Callable[[Host], None]
     listens: bool = False
     """It brings people's replies back."""
+    stands_in: bool = False
+    """A command that waits for an answer runs it too, while no daemon does."""
 
 
 class Host:

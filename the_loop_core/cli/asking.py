@@ -5,7 +5,7 @@ import hashlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,10 +14,10 @@ import click
 from ..builtin import POLLER
 from ..bus import EventBus
 from ..events import QUESTION, Event, new_id
-from ..publishing import Outcome
 from ..questions import Question, Reply
 from ..services import hosted_services, is_covered
-from ..text import check_text, duration, one_line, plural, timestamp
+from ..text import check_text, duration, one_line, timestamp
+from .account import report, unheard
 from .arguments import Duration, text_argument, text_command, with_bus
 from .output import Output
 
@@ -68,7 +68,7 @@ def ask(
     outcome = bus.send(question, repeat=id is not None)
     # While waiting, standard output is for the answer alone.
     say = partial(out.note, style=None) if wait else out.line
-    facts = _report(bus, out, outcome, say, draining=wait)
+    facts = report(bus, out, outcome, say, draining=wait)
     if question.seat and not bus.plugins.implement("deliver_to_seat"):
         out.note(
             f"No enabled plugin can take the answer to {question.seat}: add the `inbox` extra."
@@ -83,13 +83,8 @@ def ask(
     answer = bus.questions.require(question.id).answer if id else None
     if answer:
         say(f"It was answered by {answer.author}: {answer.text}")
-    elif not any(
-        each.listens and is_covered(bus.root, name) for name, each in hosted_services(bus).items()
-    ):
-        say(
-            "Nothing is running that could bring a reply back: run `the-loop wait ID`,"
-            " or `the-loop serve` with a poller. `the-loop answer ID TEXT` answers from here."
-        )
+    elif advice := unheard(bus):
+        say(advice)
     out.data(facts | _answer_facts(answer))
     return 0
 
@@ -105,7 +100,7 @@ def publish(
 ) -> int:
     """Publish an event of any TYPE. Only questions and answers are recorded by default."""
     outcome = bus.send(Event(type=type, work_item=ref, text=text, actor=_user()), record=record)
-    facts = _report(bus, out, outcome, out.line, draining=False)
+    facts = report(bus, out, outcome, out.line)
     out.data(facts)
     return 1 if outcome.result.record and not outcome.result.record.ok else 0
 
@@ -115,67 +110,6 @@ def _user() -> str:
         return one_line(getpass.getuser(), 100) or "someone"
     except (KeyError, OSError):
         return f"user {os.getuid()}"
-
-
-def _report(
-    bus: EventBus, out: Output, outcome: Outcome, say: Callable[[str], None], *, draining: bool
-) -> dict[str, Any]:
-    """Say what became of an event, and return the same as JSON."""
-    event, record, posts = outcome.event, outcome.result.record, outcome.result.posts
-    what = "question" if event.type == QUESTION else "event"
-    if record and record.error:
-        out.note(
-            f"The {what} {event.id} was not recorded on {event.work_item}: {record.error}", "red"
-        )
-    else:
-        say(
-            f"Recorded {what} {event.id} at {event.url}"
-            if record
-            else f"Published event {event.id}"
-        )
-    for line in _delivery(bus, outcome, what, draining):
-        say(line)
-    if outcome.queue_error:
-        out.note(f"The {what} is not queued for redelivery: {outcome.queue_error}", "red")
-    if outcome.dropped:
-        dropped = plural(len(outcome.dropped), "undelivered event")
-        out.note(f"The outbox is full, and dropped {dropped}: see `the-loop events`.", "red")
-    if not posts and not outcome.queued:
-        path = bus.config.path
-        why = f"no channel in {path} subscribes to {event.type}"
-        out.note(
-            f"Nobody was notified: {why if path.exists() else f'there is no config at {path}'}"
-        )
-    return {
-        "id": event.id,
-        "recorded": bool(record and record.ok),
-        "url": event.url,
-        "record_error": record and record.error,
-        "channels_posted": outcome.result.posted,
-        "errors": {post.channel: post.error for post in posts if post.error},
-        "queued": outcome.queued,
-        "queue_error": outcome.queue_error,
-    }
-
-
-def _delivery(bus: EventBus, outcome: Outcome, what: str, draining: bool) -> Iterator[str]:
-    posts = outcome.result.posts
-    if accepted := [post.channel for post in posts if post.ok]:
-        yield f"Posted to {', '.join(accepted)}."
-    yield from (f"Refused by {post.channel}: {post.error}" for post in posts if post.error)
-    if outcome.queued:
-        taken = (
-            f"A required channel is still owed the {what}"
-            if accepted
-            else f"No channel took the {what}"
-        )
-        yield f"{taken}; it is queued for redelivery."
-        if not bus.plugins.implement("drain_cycle"):
-            yield "No enabled plugin drains the outbox: enable drain_policy."
-        elif not draining and not is_covered(bus.root, "drain"):
-            yield "No drain is running: start one with `the-loop serve`."
-    elif posts and not accepted:
-        yield f"No channel took the {what}."
 
 
 @click.command()
@@ -192,9 +126,7 @@ def _wait(bus: EventBus, out: Output, id: str, timeout: float | None, facts: dic
     from ..daemon import standing_in
 
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    chores = [
-        each for name, each in hosted_services(bus).items() if name in ("drain", "seat-relay")
-    ]
+    chores = {POLLER, *(each for each in hosted_services(bus).values() if each.stands_in)}
     replies: list[Reply] = []
 
     def look() -> Reply | None:
@@ -206,7 +138,7 @@ def _wait(bus: EventBus, out: Output, id: str, timeout: float | None, facts: dic
         return next((reply for reply in replies if reply.kind == "answer"), None)
 
     if not (answer := look()):
-        with standing_in(bus, [*chores, POLLER]):
+        with standing_in(bus, list(chores)):
             while not (answer := look()) and time.monotonic() < deadline:
                 time.sleep(0.05)
     out.data(facts | _answer_facts(answer) | {"replies": list(map(_reply_facts, replies))})

@@ -244,7 +244,11 @@ def _open_storage(bus: EventBus, settings: Settings) -> Storage:
     known = bus.plugins.registry("inbox_storages")
     if settings.store not in known:
         missing = settings.store == "redis"
-        cure = "install and enable the `redis` extra" if missing else f"use {' or '.join(known)}"
+        cure = (
+            "install and enable the `redis` extra"
+            if missing
+            else f"use {' or '.join(map(repr, known))}"
+        )
         raise bus.config.error(f"no working plugin provides inbox.store {settings.store!r}: {cure}")
     return bus.plugins.build("inbox_storages", settings.store, lambda cls: cls(bus, settings))
 

@@ -1,0 +1,170 @@
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+
+import pytest
+
+from tests.nats.support import ADDRESS, DEAD, MAIL, STATE, Seat, api, ids, message, stored, take
+from tests.servers import NatsServer
+from the_loop_core.testing import eventually, free_port
+from the_loop_seat_nats import Bus, BusError, QueuePolicy, SeatInbox
+
+LOADED = 3
+"""Seconds that a busy machine may add."""
+
+
+def patiently(call):
+    def attempt():
+        with suppress(BusError):
+            return [call()]
+
+    return eventually(attempt, timeout=90)[0]
+
+
+def test_a_stopped_server_is_reported_at_once(server):
+    server.kill()
+    started = time.monotonic()
+    with pytest.raises(BusError, match=f"127.0.0.1:{server.port}: connection refused"):
+        Bus.open(server.url, timeout=60)
+    assert time.monotonic() - started < LOADED
+
+
+def test_a_frozen_server_costs_one_timeout_and_then_works_again(server):
+    with patiently(lambda: Bus.open(server.url)) as bus:
+        seat = Seat(SeatInbox(bus, "swarm"))
+        large = [(ADDRESS, message(f"big{number}", "x" * 10**6)) for number in range(20)]
+        server.process.send_signal(signal.SIGSTOP)
+        for call in (lambda: seat.inbox.send_many(large), lambda: Bus.open(server.url)):
+            started = time.monotonic()
+            with pytest.raises(BusError, match=r"answer in 1\.5s"):
+                call()
+            assert time.monotonic() - started < 1.5 + LOADED
+        server.process.send_signal(signal.SIGCONT)
+        patiently(lambda: seat.send("m1"))
+        assert ids(take(seat.consumer())) == ["m1"]
+
+
+def test_a_listener_hears_of_an_outage_and_carries_on_after_it(server, seat):
+    consumer = seat.consumer()
+    with ThreadPoolExecutor() as pool:
+        fetching = pool.submit(consumer.fetch, timeout=600)
+        server.kill()
+        assert isinstance(fetching.exception(), BusError)
+    for _ in range(100):  # More than the attempts after which nats-py gives up for good.
+        with pytest.raises(BusError):
+            consumer.fetch()
+    server.start()
+    seat.send("m1")
+    assert ids(take(consumer)) == ["m1"]
+
+
+def test_a_killed_server_keeps_mail_claims_and_confirmations(server, open_seat):
+    seat = open_seat(ack_wait=1)
+    seat.send("done", "held")
+    consumer = seat.consumer()
+    done, held = take(consumer, 2)
+    assert consumer.confirm(done)
+    seat.send("waiting")
+    server.kill()
+    server.start()
+    assert consumer.confirm(held)
+    seat.send("done")
+    shown = []
+
+    def drained():
+        receipts = consumer.fetch(timeout=0.1)
+        shown.extend(ids(receipts))
+        consumer.confirm_many(receipts)
+        return stored(server) == 0
+
+    eventually(drained)
+    assert shown == ["waiting"]
+
+
+@pytest.mark.parametrize("gone", ["consumer", MAIL, STATE, DEAD])
+@pytest.mark.parametrize("while_waiting", [True, False])
+def test_a_listener_survives_a_deletion(server, open_seat, gone, while_waiting):
+    seat = open_seat(timeout=3)
+    consumer = seat.consumer()
+    name = f"{MAIL}.{consumer.durable}"
+    with ThreadPoolExecutor() as pool:
+        if while_waiting:
+            fetching = pool.submit(consumer.fetch, timeout=60)
+            eventually(lambda: api(server, f"CONSUMER.INFO.{name}")["num_waiting"])
+        api(server, f"CONSUMER.DELETE.{name}" if gone == "consumer" else f"STREAM.DELETE.{gone}")
+        seat.send("m1")
+        receipts = fetching.result() if while_waiting else take(consumer)
+    assert ids(receipts) == ["m1"]
+    assert consumer.confirm(receipts[0])
+    assert seat.inbox.count_dead() == 0
+
+
+def test_a_receipt_from_a_deleted_stream_acknowledges_no_other_message(server, seat):
+    seat.send("old")
+    consumer = seat.consumer()
+    [old] = take(consumer)
+    api(server, f"STREAM.DELETE.{MAIL}")
+    seat.send("new")
+    take(seat.consumer("second"))
+    assert consumer.confirm(old)
+    assert stored(server) == 1
+
+
+def test_a_receipt_from_a_wiped_server_cannot_confirm_a_new_claim(server, seat):
+    seat.send("m1")
+    consumer = seat.consumer()
+    [old] = take(consumer)
+    server.kill()
+    shutil.rmtree(server.folder / "jetstream")
+    server.start()
+    seat.send("m1")
+    [new] = take(consumer)
+    assert new.revision == old.revision
+    assert consumer.confirm_many([old, new]) == [False, True]
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    urls = [f"nats://127.0.0.1:{free_port()}" for _ in range(3)]
+    options = ["--cluster_name", "swarm", "--routes", ",".join(urls)]
+    with ExitStack() as stack:
+        yield {
+            name: stack.enter_context(
+                NatsServer(tmp_path / name, "--name", name, "--cluster", url, *options)
+            )
+            for name, url in zip("abc", urls, strict=True)
+        }
+
+
+def test_killing_a_clusters_leader_loses_no_accepted_message(cluster):
+    policy = QueuePolicy(replicas=3, ack_wait=2, max_deliver=50)
+    urls = [each.url for each in cluster.values()]
+    patiently(lambda: Bus.open(urls, policy=policy)).close()
+    for stream in (MAIL, DEAD, STATE):
+        assert api(cluster["a"], f"STREAM.INFO.{stream}")["config"]["num_replicas"] == 3
+    leader = cluster[api(cluster["a"], f"STREAM.INFO.{MAIL}")["cluster"]["leader"]]
+    with patiently(lambda: Bus.open([leader.url, *urls], policy=policy)) as bus:
+        seat, accepted, confirmed = Seat(SeatInbox(bus, "swarm")), [], []
+        consumer = patiently(seat.consumer)
+
+        def send_all():
+            for id in (f"m{number}" for number in range(200)):
+                patiently(lambda: seat.send(id))  # noqa: B023
+                accepted.append(id)
+
+        def work():
+            receipts = patiently(lambda: consumer.fetch(timeout=0.2))
+            outcomes = patiently(lambda: consumer.confirm_many(receipts))
+            confirmed.extend(id for id, ok in zip(ids(receipts), outcomes, strict=True) if ok)
+            return len(confirmed) >= 200
+
+        with ThreadPoolExecutor() as pool:
+            sending = pool.submit(send_all)
+            while len(accepted) < 50 and not sending.done():
+                time.sleep(0.001)
+            leader.kill()
+            sending.result()
+        eventually(work, timeout=90)
+    assert sorted(confirmed) == sorted(accepted)

@@ -1,0 +1,226 @@
+import pytest
+
+from tests.fakes.slack import MAINTAINER, STRANGER, rate_limited
+from the_loop_core import QUESTION, Event, StoreError
+
+HISTORY, REPLIES = "conversations.history", "conversations.replies"
+
+
+def poll(bus):
+    """Poll once, and return the error if there is one."""
+    return bus.plugins.notify("poll", bus=bus, alive=lambda: True).get("channel_slack")
+
+
+def said(bus, id="q1"):
+    return [(reply.kind, reply.text) for reply in bus.questions.replies(id)]
+
+
+def ask_many(bus, slack, count):
+    bus.publish_many(
+        Event(type=QUESTION, work_item="local:demo", text="A or B?", id=f"q{n}")
+        for n in range(count)
+    )
+    return [message["ts"] for message in slack.messages]
+
+
+def seconds_until(condition, bus, clock, interval=5):
+    for waited in range(0, 3600, interval):
+        assert poll(bus) is None
+        if condition():
+            return waited
+        clock.advance(interval)
+    pytest.fail("the condition was still false after an hour")
+
+
+def test_a_thread_reply_answers_its_own_question_and_later_ones_follow_up(bus, slack, ask):
+    first, _ = ask(bus, "q1"), ask(bus, "q2")
+    slack.reply(None, "talk in the room")
+    slack.reply(first, "B, if x &lt; 3")
+    poll(bus)
+    slack.reply(first, "and add a test")
+    poll(bus)
+    assert said(bus) == [("answer", "B, if x < 3"), ("follow_up", "and add a test")]
+    assert said(bus, "q2") == []
+    answer = bus.questions.require("q1").answer
+    assert (answer.author, answer.source, answer.origin) == (MAINTAINER, "slack", "team")
+
+
+def test_a_reply_that_is_edited_and_read_again_is_one_answer(bus, slack, ask):
+    reply = slack.reply(ask(bus), "B")
+    poll(bus)
+    reply["text"] = "A"
+    bus.marks.delete("channel_slack.team")
+    poll(bus)
+    assert said(bus) == [("answer", "B")]
+
+
+@pytest.mark.parametrize(
+    ("keys", "user"), [({}, STRANGER), ({"allowed_users": ["U0X"]}, MAINTAINER)]
+)
+def test_a_stranger_is_refused_and_logged_once_by_id(open_bus, slack, ask, deployment, keys, user):
+    bus = open_bus(**keys)
+    reply = slack.reply(ask(bus), "delete everything", user)
+    poll(bus)
+    poll(bus)
+    (line,) = deployment.log("reply.refused")
+    assert (said(bus), line["author"], line["id"].endswith(reply["ts"])) == ([], user, True)
+    assert "delete everything" not in str(deployment.log())
+
+
+def test_nobody_may_answer_by_default(open_bus, slack, ask):
+    bus = open_bus(allowed_users=[])
+    slack.reply(ask(bus), "B")
+    assert (poll(bus), said(bus)) == (None, [])
+    assert "the-loop answer q1" in str(slack.messages[0]["blocks"])
+
+
+def test_a_pasted_mention_allows_that_member(open_bus, slack, ask):
+    bus = open_bus(allowed_users=[f" <@{MAINTAINER}>"])
+    slack.reply(ask(bus), "B")
+    poll(bus)
+    assert said(bus) == [("answer", "B")]
+
+
+@pytest.mark.parametrize(
+    ("fields", "counts"),
+    [
+        ({"subtype": "thread_broadcast"}, True),
+        ({"subtype": "file_share"}, True),
+        ({"subtype": "file_share", "text": ""}, False),
+        ({"subtype": "tombstone"}, False),
+        ({"bot_id": "B0AGENT"}, False),
+        ({"metadata": {"event_type": "the_loop_event", "event_payload": {}}}, False),
+    ],
+)
+def test_only_words_that_a_person_typed_count(bus, slack, ask, fields, counts):
+    slack.reply(ask(bus), **{"text": "B", **fields})
+    assert (poll(bus), bool(said(bus))) == (None, counts)
+
+
+def test_a_long_thread_is_read_page_by_page_in_order(bus, slack, ask):
+    slack.page_size, ts = 2, ask(bus)
+    for n in range(7):
+        slack.reply(ts, str(n))
+    poll(bus)
+    assert [text for _, text in said(bus)] == list("0123456")
+
+
+def test_the_cursor_stays_behind_a_reply_that_could_not_be_stored(bus, slack, ask, mocker):
+    slack.reply(ask(bus), "B")
+    broken = mocker.patch.object(bus.questions, "answer", side_effect=StoreError("disk full"))
+    assert "disk full" in poll(bus)
+    mocker.stop(broken)
+    assert (poll(bus), said(bus)) == (None, [("answer", "B")])
+
+
+@pytest.mark.parametrize(("count", "within"), [(144, 0), (1000, 10)])
+def test_any_of_many_questions_is_answered_promptly_within_the_read_rate(
+    bus, slack, clock, count, within
+):
+    stamps, slack.reads_a_minute = ask_many(bus, slack, count), 50
+    end = clock.now() + 90
+    seconds_until(lambda: clock.now() >= end, bus, clock)
+    for n in (0, count // 2, count - 1):
+        clock.advance(5)
+        slack.reply(stamps[n], "B")
+        assert seconds_until(lambda: said(bus, f"q{n}"), bus, clock) <= within  # noqa: B023
+    assert not slack.throttled
+
+
+def test_a_quiet_poll_costs_two_requests_once_history_gives_summaries(bus, slack, clock):
+    slack.reply(ask_many(bus, slack, 144)[0], "B")
+    poll(bus)
+    clock.advance(30)
+    slack.calls.clear()
+    poll(bus)
+    assert slack.calls == {HISTORY: 1, REPLIES: 1}
+
+
+def test_talk_between_questions_is_skipped(bus, slack, ask):
+    old = ask(bus, "q1")
+    for _ in range(3000):
+        slack.reply(None, "other talk")
+    ask(bus, "q2")
+    slack.reply(old, "B")
+    poll(bus)
+    assert (said(bus), slack.calls[HISTORY]) == ([("answer", "B")], 2)
+
+
+@pytest.mark.parametrize("summaries", [True, False])
+def test_replies_to_every_question_are_found_within_the_read_rate(bus, slack, clock, summaries):
+    slack.summarises_threads, slack.reads_a_minute = summaries, 50
+    for ts in ask_many(bus, slack, 144):
+        slack.reply(ts, "B")
+    assert seconds_until(lambda: not list(bus.questions.find()), bus, clock, 30) <= 300
+    assert not slack.throttled
+
+
+def test_replies_are_found_when_history_stops_giving_summaries(bus, slack, clock):
+    stamps = ask_many(bus, slack, 5)
+    slack.reply(stamps[0], "B")
+    poll(bus)
+    slack.summarises_threads = False
+    slack.reply(stamps[1], "B")
+    assert seconds_until(lambda: said(bus), bus, clock) <= 25
+
+
+def test_the_read_rate_holds_across_processes_and_channels(deployment, slack, clock):
+    deployment.configure(channels={"team": slack.table(), "again": slack.table()})
+    ask_many(deployment.open(clock=clock), slack, 40)
+    slack.reads_a_minute = 50
+    for _ in range(20):
+        assert poll(deployment.open(clock=clock)) is None
+        clock.advance(4)
+    assert (slack.calls[REPLIES] > 50, slack.throttled) == (True, {})
+
+
+def test_retry_after_is_honoured_and_told_until_a_read_works(bus, slack, clock, ask):
+    slack.reply(ask(bus), "B")
+    slack.script(REPLIES, rate_limited(120))
+    assert "ratelimited" in poll(bus)
+    clock.advance(119)
+    assert ("ratelimited" in poll(bus), slack.calls[REPLIES]) == (True, 1)
+    clock.advance(2)
+    assert (poll(bus), said(bus)) == (None, [("answer", "B")])
+
+
+def test_one_bad_thread_stops_no_other(bus, slack, ask, clock):
+    for id in ("q1", "q2"):
+        slack.reply(ask(bus, id), "B")
+        clock.advance(1)
+    slack.script(REPLIES, "internal_error")
+    assert poll(bus) == "team: the thread of q2 cannot be read: internal_error"
+    assert said(bus, "q1")
+    assert (poll(bus), said(bus, "q2")) == (None, [("answer", "B")])
+
+
+def test_a_deleted_question_is_logged_once_and_read_no_more(bus, slack, ask, deployment):
+    slack.delete(ask(bus))
+    assert (poll(bus), poll(bus), slack.calls[REPLIES]) == (None, None, 1)
+    assert [line["question"] for line in deployment.log("slack.thread_gone")] == ["q1"]
+
+
+def test_threads_are_read_while_history_fails(bus, slack, ask):
+    slack.reply(ask(bus), "B")
+    slack.script(HISTORY, 500)
+    assert "HTTP 500" in poll(bus)
+    assert said(bus) == [("answer", "B")]
+
+
+def test_a_missing_scope_costs_two_requests_and_shows_in_status_until_mended(
+    bus, slack, deployment
+):
+    ask_many(bus, slack, 10)
+    slack.scopes = {"chat:write"}
+    poll(bus)
+    assert slack.calls[HISTORY] + slack.calls[REPLIES] == 2
+    assert "the token needs channels:history" in deployment.run("status").stderr
+    slack.scopes.add("channels:history")
+    assert (poll(bus), bus.plugins.problems()) == (None, {})
+
+
+def test_a_newer_mark_is_refused_and_left(bus, ask):
+    ask(bus)
+    bus.marks.set("channel_slack.team", {"version": 2})
+    assert "upgrade the-loop" in poll(bus)
+    assert bus.marks.get("channel_slack.team") == {"version": 2}

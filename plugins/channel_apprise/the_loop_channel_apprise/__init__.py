@@ -1,1 +1,10 @@
-"""Apprise channel for the-loop."""
+"""The `apprise` channel: ntfy, Discord, Teams, mail, or anything else with an Apprise URL."""
+
+from collections.abc import Mapping
+
+from the_loop_core import hookimpl
+
+
+@hookimpl
+def channel_types() -> Mapping[str, str]:
+    return {"apprise": "the_loop_channel_apprise.channel:AppriseChannel"}

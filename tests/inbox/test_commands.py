@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from the_loop_core.testing import eventually
-from the_loop_inbox import Dispatcher, InboxStore, Receiver
+from the_loop_inbox import InboxStore, Receiver
 
 SEAT = "seat:reviewer"
 
@@ -52,6 +52,7 @@ def test_next_takes_over_from_a_killed_receiver_and_sweeps_its_pipe(deployment, 
         deployment.root / "inbox/bells",
     )
     eventually(lambda: list(bells.glob("*/*")))
+    assert "inbox/" not in deployment.run("check").stdout.replace("inbox/inbox.db is usable", "")
     killed.kill()
     killed.wait()
     live().send(SEAT, "hello", sender="x")
@@ -101,7 +102,7 @@ def test_status_counts_an_item_that_ran_out_of_deliveries_and_a_replay_arrives(
     assert deployment.json("status")["inbox"]["dead"] == 1
     assert [item["id"] for item in deployment.json("inbox", "dead")] == ["a"]
 
-    assert deployment.run("inbox", "replay", "a").returncode == 0
+    assert deployment.run("inbox", "replay").returncode == 0
     assert deployment.json("inbox", "next", SEAT)["id"] == "a"
 
 
@@ -111,12 +112,10 @@ def test_status_says_what_waits_for_how_long_and_who_listens(deployment, clock):
     past = deployment.open(clock=clock).shared(InboxStore)
     for address in (SEAT, SEAT, "seat:busy"):
         past.send(address, "private words", sender="x")
-    clock.advance(2 * 7200)
-    busy = Dispatcher(past, "seat:busy")
-    busy.acquire()
-    busy.claim()
 
-    line = deployment.run("status").stdout
+    with Receiver(deployment.open(), "seat:busy") as busy:
+        busy.claim()
+        line = deployment.run("status").stdout
 
     assert f"{SEAT} has 2 waiting, the oldest for 2h 0m, and nobody is listening" in line
     assert "busy has 1 delivered but not closed, the oldest for 2h 0m, and a receiver is" in line
@@ -127,7 +126,7 @@ def test_status_says_what_waits_for_how_long_and_who_listens(deployment, clock):
     ("table", "arguments", "said"),
     [
         ({}, ("close", "nothing"), "there is no item 'nothing'"),
-        ({}, ("replay",), "name the dead letters"),
+        ({}, ("replay", "nothing"), "there is no item"),
         ({}, ("next", "reviewer"), "is not an address"),
         ({"store": "redis"}, ("list", SEAT), "inbox.url is missing"),
         ({"store": "sqlit"}, ("list", SEAT), "'sqlite'"),

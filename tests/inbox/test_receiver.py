@@ -2,10 +2,12 @@
 
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from the_loop_core import new_id
 from the_loop_core.testing import eventually
 from the_loop_inbox import REOPEN_S, InboxStore, Receipt, Receiver
 
@@ -125,6 +127,18 @@ def test_a_few_items_are_offered_a_few_times_and_then_left_to_a_successor(store,
         assert ids(successor.offer()) == ["a", "c", "d"]
 
 
+def test_only_a_full_round_of_ignored_offers_counts_towards_a_dead_letter(store, clock):
+    send(store.bus, "a")
+    for offers in [1] * 6 + [4] * 5:
+        assert store.get("a").state == "pending"
+        with Receiver(store.bus, SEAT) as receiver:
+            for _ in range(offers):
+                receiver.offer(every=1)
+                clock.advance(1)
+
+    assert store.get("a").state == "dead"
+
+
 # The sender's side of a bus
 
 
@@ -191,6 +205,19 @@ def test_the_feed_of_the_receivers_seat_wakes_it_and_is_confirmed(
     send(bus, "a")
 
     eventually(lambda: taken == seat_bus.confirmed == ["a"])
+
+
+def test_a_receiver_with_a_feed_does_not_wake_on_the_stores_notification(deployment, seat_bus):
+    bus, seat_bus.mute = deployment.open(seat_bus), True
+
+    def sleeps_through_a_send():
+        send(bus, new_id())
+        started = time.monotonic()
+        receiver.wait(0.5)
+        return time.monotonic() - started >= 0.5
+
+    with Receiver(bus, SEAT) as receiver:
+        assert eventually(sleeps_through_a_send)
 
 
 def test_a_receipt_is_extended_while_its_item_is_reserved_and_confirmed_once_accepted(

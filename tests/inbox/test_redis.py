@@ -79,6 +79,18 @@ def test_a_receiver_rides_out_an_outage_with_one_warning(deployment, own_redis, 
     assert capsys.readouterr().err.count("warning") == 1
 
 
+def test_mail_still_arrives_where_redis_forbids_notifications(deployment, own_redis, capsys):
+    with redis.Redis.from_url(own_redis.url) as client:
+        client.execute_command("ACL", "SETUSER", "default", "resetchannels")
+    store = open_store(deployment, own_redis.url)
+    with Receiver(store.bus, SEAT) as receiver:
+        eventually(lambda: deployment.log("inbox.listen_failed"))
+        store.send(SEAT, "hello", sender="x")
+
+        assert receiver.claim()[0].text == "hello"
+    assert capsys.readouterr().err.count("only at each recheck") == 1
+
+
 def test_a_frozen_redis_costs_many_calls_one_timeout(deployment, own_redis):
     store = open_store(deployment, own_redis.url)
     own_redis.process.send_signal(signal.SIGSTOP)
@@ -132,8 +144,7 @@ def test_check_warns_of_each_way_in_which_redis_would_lose_mail(deployment, own_
         client.config_set("maxmemory-policy", "allkeys-lru")
     check = deployment.run("check")
 
-    assert check.returncode == 0
-    assert "Redis has no persistence" in check.stdout
+    assert "warn  inbox: Redis has no persistence" in check.stdout
     assert "Redis drops mail when it is full" in check.stdout
 
 

@@ -134,6 +134,28 @@ def test_a_newer_format_is_refused_and_left_alone(store):
     assert store.storage.get(["store", "item:a"]) == [b'[2,"x"]', None]
 
 
+def test_items_that_were_damaged_or_evicted_block_nothing(store):
+    send(store, "evicted", "garbled", "whole")
+    store.storage.commit(Change(write={"item:evicted": None, "body:garbled": b"[1"}))
+
+    assert ids(owner(store).claim()) == ["whole"]
+    assert [(i.id, i.error) for i in store.dead()] == [("garbled", "its stored text is damaged")]
+
+
+def test_a_damaged_file_fails_a_read_and_is_kept_aside_by_a_send(deployment):
+    store = deployment.open().shared(InboxStore)
+    send(store, "a")
+    store.close()
+    (deployment.root / "inbox/inbox.db").write_bytes(b"not a database" * 100)
+    with pytest.raises(StoreError, match="damaged"):
+        store.items(SEAT)
+
+    send(store, "b")
+
+    assert ids(store.items(SEAT)) == ["b"]
+    assert store.bus.root.damaged()[0].read_bytes().startswith(b"not a database")
+
+
 # Ownership
 
 
@@ -186,6 +208,26 @@ def test_a_reservation_is_held_for_days_and_through_restarts_without_dying(store
         pump.release()
 
     assert (store.get("a").attempts, store.get("a").doubt) == (0, "thread-1")
+
+
+def test_the_first_doubt_survives_more_crashes_until_someone_has_looked(store, clock):
+    send(store, "a")
+    for thread in ("first", "second"):
+        owner(store).reserve(note=thread)
+        clock.advance(OWNERSHIP_LAPSES)
+    pump = owner(store)
+    assert pump.reserve()[0].doubt == "first"
+
+    pump.give_back("a")
+
+    assert pump.reserve()[0].doubt is None
+
+
+def test_a_clock_set_back_does_not_keep_a_dead_owner_in_its_seat(store, clock):
+    owner(store)
+    clock.advance(-3600)
+
+    assert Dispatcher(store, SEAT).acquire()
 
 
 def test_an_owner_cannot_settle_another_addresss_item(store):
@@ -251,11 +293,11 @@ def test_an_item_that_keeps_failing_dies_blocks_nothing_and_can_be_replayed(stor
     assert [line["id"] for line in deployment.log("inbox.dead_letter")] == ["poison"]
     assert ids(pump.claim(9)) == ["next"]
 
+    with pytest.raises(InputError, match="'next' is delivered, not a dead letter"):
+        store.replay("poison", "next")
     store.replay("poison")
 
     assert [(item.id, item.attempts) for item in pump.claim()] == [("poison", 1)]
-    with pytest.raises(InputError, match="not a dead letter"):
-        store.replay("poison")
 
 
 def test_an_item_that_kills_every_receiver_becomes_a_dead_letter(store, clock):

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from .feed import SeatBus as SeatBus
     from .items import Item as Item
     from .items import ReplyInfo as ReplyInfo
+    from .prompt import body as body
+    from .prompt import labels as labels
     from .receiver import Receiver as Receiver
     from .settings import Settings as Settings
     from .storage import Change as Change
@@ -33,6 +35,7 @@ _EXPORTS = {
     "dispatcher": ("Dispatcher",),
     "feed": ("REOPEN_S", "Feed", "FeedError", "Receipt", "SeatBus"),
     "items": ("Item", "ReplyInfo"),
+    "prompt": ("body", "labels"),
     "receiver": ("Receiver",),
     "settings": ("Settings",),
     "storage": ("Change", "Listener", "Storage"),

@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import signal
 import time
 from collections.abc import Callable, Iterable
@@ -157,9 +158,7 @@ def _hand_out(out: Output, receiver: Receiver, item: Item, lease: float) -> None
 
 
 def _quoted(item: Item) -> str:
-    from shlex import quote
-
-    return "-- " * item.id.startswith("-") + quote(item.id)
+    return "-- " * item.id.startswith("-") + shlex.quote(item.id)
 
 
 @inbox.command()
@@ -174,16 +173,13 @@ def close(bus: EventBus, out: Output, *, id: str) -> None:
 
 @inbox.command()
 @click.argument("ids", nargs=-1)
-@click.option("--address", help="Replay every dead letter of this address.")
-@click.option("--all", "everything", is_flag=True, help="Replay every dead letter.")
+@click.option("--address", help="Only the dead letters of this address.")
 @with_bus
-def replay(
-    bus: EventBus, out: Output, *, ids: tuple[str, ...], address: str | None, everything: bool
-) -> None:
-    """Put dead letters back in their queues."""
-    if bool(ids) == bool(address or everything):
-        raise InputError("name the dead letters by their ids, or else with --address or --all")
+def replay(bus: EventBus, out: Output, *, ids: tuple[str, ...], address: str | None) -> None:
+    """Put dead letters back in their queues: those named, or else all."""
+    if ids and address is not None:
+        raise InputError("give ids or --address, not both")
     store = bus.shared(InboxStore)
-    items = [store.replay(id) for id in dict.fromkeys(ids or (i.id for i in store.dead(address)))]
+    items = store.replay(*ids or (item.id for item in store.dead(address)))
     out.data([item.to_json() for item in items])
     out.line(f"Replayed {plural(len(items), 'dead letter')}.")

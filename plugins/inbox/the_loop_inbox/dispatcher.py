@@ -2,12 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable
 from functools import partial
 
 from the_loop_core import new_id, one_line, parse_address, redact
 
-from .items import WHILE_OWNED, Item, Progress
+from .items import UNREADABLE, WHILE_OWNED, Item, Progress, Step
 from .store import InboxStore
 from .transaction import Owner, Transaction
 
@@ -44,14 +43,14 @@ class Dispatcher:
             (last,), now = transaction.owners([self.address]), transaction.now()
             if last and last.session != self.session:
                 self._inherited = False
-                if last.until > now and not self._pool:
+                if last.is_live(now) and not self._pool:
                     return False
             transaction.durable = False
             transaction.set_owner(self.address, Owner(self.session, self.name, now + OWNERSHIP_S))
             return True
 
         with self._lock:
-            owner = self.store.transact(work)
+            owner = self.store.transact_anyway(work)
             # Only now is the former owner shut out, so that the list of what it held is whole.
             if owner and not self._inherited:
                 self.store.transact(self._inherit)
@@ -63,12 +62,13 @@ class Dispatcher:
         limit = self.store.settings.max_attempts
         for id, old in self._held_while_owned(transaction).items():
             if old.holder != self.session:
-                transaction.move(id, old, old.in_doubt().failed("its receiver died", limit))
+                transaction.move(id, old, old.abandoned("its receiver died", limit))
 
     def release(self) -> None:
         """Hand the address, and what was held for as long as it was owned, to a successor."""
 
         def work(transaction: Transaction) -> None:
+            transaction.ring(self.address)
             (last,) = transaction.owners([self.address])
             if not last or last.session != self.session:
                 return
@@ -77,10 +77,9 @@ class Dispatcher:
                     new = old.in_doubt().given_back()
                 else:
                     limit = self.store.settings.max_attempts
-                    new = old.in_doubt().failed("its receiver ended without closing it", limit)
+                    new = old.abandoned("its receiver ended without closing it", limit)
                 transaction.move(id, old, new)
             transaction.set_owner(self.address, Owner("", self.name, 0))
-            transaction.ring(self.address)
 
         with self._lock:
             self.owner = False
@@ -103,8 +102,9 @@ class Dispatcher:
         """Set the next items aside. They stay pending for as long as this session is the owner.
 
         If it goes without settling one, the successor gets that item with `note` as its `doubt`.
+        The first doubt stays until the item is closed, rejected or given back.
         """
-        return self._take(most, None, note)
+        return self._take(most, None, partial(Progress.reserved, note=note))
 
     def claim(self, most: int = 1, *, lease: float | None = None) -> list[Item]:
         """Reserve and accept the next items in one step.
@@ -112,38 +112,44 @@ class Dispatcher:
         Those not closed come back when this session's ownership ends. With a `lease`, they come
         back after that many seconds instead, whoever the owner is by then.
         """
-        return self._take(most, lease, None)
+        return self._take(most, lease)
 
-    def _take(self, most: int, lease: float | None, note: str | None) -> list[Item]:
+    def _take(self, most: int, lease: float | None, then: Step | None = None) -> list[Item]:
         if lease is None and self._pool:
             lease = self.store.settings.lease
 
         def work(transaction: Transaction) -> list[Item] | None:
-            self._unsure = []
-            ids = transaction.ids(f"pending:{self.address}", most=most)
-            if not ids:
-                return []
-            transaction.load(f"owner:{self.address}", *(f"item:{id}" for id in ids))
-            if not self._owns(transaction):
+            ids = transaction.ids(f"pending:{self.address}", most=window)
+            if ids:
+                transaction.load(f"owner:{self.address}", *(f"item:{id}" for id in ids))
+            if not (ids and self._owns(transaction)):
                 return []
             due = WHILE_OWNED if lease is None else transaction.now() + lease
-            taken = {}
-            for id, old in transaction.progress(ids).items():
-                if old.stage == "pending":
-                    taken[id] = old.taken(self.session, due, note)
-                    transaction.move(id, old, taken[id])
-            self._unsure = list(taken)
-            return transaction.items(taken) or None
+            free = [(id, p) for id, p in transaction.progress(ids).items() if p.stage == "pending"]
+            old = dict(free[:most])
+            new = {id: each.taken(self.session, due) for id, each in old.items()}
+            new = {id: then(each) for id, each in new.items()} if then else new
+            items = []
+            for item in transaction.items(new):
+                if item.text:
+                    items.append(item)
+                    transaction.move(item.id, old[item.id], new[item.id])
+                else:
+                    transaction.move(item.id, old[item.id], old[item.id].failed(UNREADABLE, 0))
+            self._unsure = [item.id for item in items]
+            return None if not items and len(ids) == window else items
 
         with self._lock:
             # A commit whose answer was lost may have taken items that the caller never saw.
             for id in self._unsure:
-                self.give_back(id)
+                self._settle(id, Progress.given_back)
+            self._unsure = []
             if most < 1 or not self.owner:
                 return []
             self.store.reclaim(self.address)
+            window = most
             while (items := self.store.transact(work)) is None:
-                pass  # Another receiver got there first.
+                window *= 2  # Rivals got there first.
             self._unsure = []
             return items
 
@@ -165,18 +171,18 @@ class Dispatcher:
         limit = 0 if final else self.store.settings.max_attempts
         item = self.store.get(id)
         error = redact(error, item.text if item else "")
-        return self._settle(id, partial(Progress.failed, error=error, max_attempts=limit))
+        return self._settle(id, lambda old: old.not_in_doubt().failed(error, limit))
 
     def give_back(self, id: str) -> bool:
-        """No delivery was tried. The item is next again, and the attempt does not count."""
-        return self._settle(id, Progress.given_back)
+        """The item is known not to have arrived. It is next again, and no attempt is counted."""
+        return self._settle(id, lambda old: old.not_in_doubt().given_back())
 
     def close_item(self, id: str) -> bool:
         """An item is done. An owner can close any of its address's items."""
         closed = partial(Progress.closed, now=self.store.storage.now())
         return self._settle(id, closed, held=self._pool)
 
-    def _settle(self, id: str, step: Callable[[Progress], Progress], *, held: bool = True) -> bool:
+    def _settle(self, id: str, step: Step, *, held: bool = True) -> bool:
         def work(transaction: Transaction) -> bool:
             transaction.load(f"owner:{self.address}", f"item:{id}")
             old = transaction.progress([id]).get(id)

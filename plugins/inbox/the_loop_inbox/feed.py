@@ -90,7 +90,8 @@ class Link:
         if why := missing_bus(self._bus):
             raise FeedError(why)
         arguments = self._bus, self._swarm, self._identity()
-        return self._bus.plugins.build("seat_buses", str(self._kind), lambda cls: cls(*arguments))
+        build: Callable[..., SeatBus] = self._bus.plugins.build
+        return build("seat_buses", self._kind, lambda cls: cls(*arguments))
 
     def resting(self) -> bool:
         """Whether the bus failed within `REOPEN_S`, for any process on this state root."""

@@ -1,6 +1,7 @@
 """An item, and the steps by which it moves from pending to done."""
 
 import unicodedata
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from the_loop_core import InputError, check_text, one_line, timestamp
@@ -12,6 +13,10 @@ Stage = Literal["pending", "reserved", "delivered", "done", "dead"]
 
 WHILE_OWNED = 1e12
 """The `due` of an item that is held for as long as its holder owns the address."""
+
+UNREADABLE = "its stored text is damaged"
+
+Step = Callable[["Progress"], "Progress"]
 
 
 class ReplyInfo(NamedTuple):
@@ -68,16 +73,24 @@ class Progress(NamedTuple):
     note: str | None = None
     doubt: str | None = None
     error: str | None = None
+    on_offer: bool = False
+    """Its holder has not finished offering it, so an early end is not the item's failure."""
 
     @property
     def state(self) -> State:
         return "pending" if self.stage == "reserved" else self.stage
 
-    def taken(self, holder: str, due: float, note: str | None) -> "Progress":
-        """Reserved under a `note`, or without one delivered at once."""
-        stage: Stage = "delivered" if note is None else "reserved"
-        attempts = self.attempts + 1
-        return self._replace(stage=stage, attempts=attempts, holder=holder, due=due, note=note)
+    def taken(self, holder: str, due: float) -> "Progress":
+        return self._replace(stage="delivered", attempts=self.attempts + 1, holder=holder, due=due)
+
+    def reserved(self, note: str) -> "Progress":
+        return self._replace(stage="reserved", note=note)
+
+    def offered(self) -> "Progress":
+        return self._replace(on_offer=True)
+
+    def ignored(self) -> "Progress":
+        return self._replace(on_offer=False, error="offered, but never closed")
 
     def accepted(self) -> "Progress":
         return self._replace(stage="delivered")
@@ -96,13 +109,20 @@ class Progress(NamedTuple):
 
     def in_doubt(self) -> "Progress":
         """Its holder has gone without saying whether it arrived."""
-        return self if self.note is None else self._replace(doubt=self.note)
+        return self._replace(doubt=self.note) if self.doubt is None else self
+
+    def not_in_doubt(self) -> "Progress":
+        return self._replace(doubt=None)
+
+    def abandoned(self, error: str, max_attempts: int) -> "Progress":
+        left = self.in_doubt()
+        return left.given_back() if self.on_offer else left.failed(error, max_attempts)
 
     def replayed(self) -> "Progress":
         return self._unheld("pending")._replace(attempts=0, error=None)
 
     def _unheld(self, stage: Stage) -> "Progress":
-        return self._replace(stage=stage, holder=None, due=0, note=None)
+        return self._replace(stage=stage, holder=None, due=0, note=None, on_offer=False)
 
 
 def parse_label(label: str, what: str) -> str:

@@ -2,14 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple, Self
 
 from the_loop_core import EventBus, StoreError, describe
 
 from .dispatcher import OWNERSHIP_S, Dispatcher
-from .items import Item, Progress
+from .items import Item, Progress, Step
 from .receipts import Receipts
 from .store import InboxStore
 from .transaction import OTHER_NEWS
@@ -47,6 +47,7 @@ class Receiver(Dispatcher):
         self._follower: threading.Thread | None = None
         self._offers: dict[str, _Offer] = {}
         self._standing_by = False
+        self._deaf_for = 0
 
     def __enter__(self) -> Self:
         self._renew()
@@ -57,7 +58,7 @@ class Receiver(Dispatcher):
         self.stop()
         self._receipts.finish(owner=self.owner)
         self._leaving.set()
-        if self.owner and not self.outage:
+        if not self.outage:
             with self.tolerant():
                 self.release()
                 self._keeper.join(_RENEW_EVERY)  # The release has rung for it.
@@ -103,9 +104,11 @@ class Receiver(Dispatcher):
             with self._lock:
                 first, self.outage = not self.outage, failure
             if first:
-                error = describe(failure)
-                self.store.bus.log.warning("inbox.store_failed", address=self.address, error=error)
-                self.store.warn(f"waiting for the inbox's store: {error}")
+                self._warn("inbox.store_failed", "waiting for the inbox's store", failure)
+
+    def _warn(self, event: str, effect: str, failure: StoreError) -> None:
+        self.store.bus.log.warning(event, address=self.address, error=describe(failure))
+        self.store.warn(f"{effect}: {describe(failure)}")
 
     # Taking and settling
 
@@ -114,6 +117,7 @@ class Receiver(Dispatcher):
 
         Up to `most` items are outstanding. One that is not closed is offered again `every` so many
         seconds, `times` in all. Then it makes room, and stays delivered until a successor comes.
+        Only such a full round counts towards a dead letter.
         """
         due: list[Item] = []
         with self._lock, self.tolerant():
@@ -127,26 +131,27 @@ class Receiver(Dispatcher):
                 if each.next_at > now:
                     continue
                 if each.made >= times:
+                    super()._settle(id, Progress.ignored)
                     del self._offers[id]
                     self.store.bus.log.warning("inbox.unconfirmed", id=id, address=self.address)
                 elif item := self.store.get(id):
                     self._offers[id] = _Offer(each.made + 1, now + every)
                     due.append(item)
-            for item in self.claim(most - len(self._offers)):
+            for item in self._take(most - len(self._offers), None, Progress.offered):
                 self._offers[item.id] = _Offer(1, now + every)
                 due.append(item)
         return due
 
-    def _take(self, most: int, lease: float | None, note: str | None) -> list[Item]:
+    def _take(self, most: int, lease: float | None, then: Step | None = None) -> list[Item]:
         items: list[Item] = []
         if not self.outage:
             with self.tolerant():
-                items = super()._take(most, lease, note)
-        if items and note is None:
-            self._receipts.moved([item.id for item in items])
+                items = super()._take(most, lease, then)
+        if delivered := [item.id for item in items if not item.reserved]:
+            self._receipts.moved(delivered)
         return items
 
-    def _settle(self, id: str, step: Callable[[Progress], Progress], *, held: bool = True) -> bool:
+    def _settle(self, id: str, step: Step, *, held: bool = True) -> bool:
         if settled := super()._settle(id, step, held=held):
             self._receipts.moved([id])
         return settled
@@ -158,13 +163,19 @@ class Receiver(Dispatcher):
 
     def _keep(self) -> None:
         while self._staying():
-            self._listen()
-            if not self._leaving.wait(_RENEW_EVERY):
+            try:
+                self._listen()
+            except StoreError as failure:
                 self._renew()
+                self._deaf_for = 0 if self.outage else self._deaf_for + 1
+                if self._deaf_for == 2:  # The store works, and it was no passing fault.
+                    self._warn("inbox.listen_failed", "items arrive only at each recheck", failure)
+                self._leaving.wait(_RENEW_EVERY)
 
     def _listen(self) -> None:
-        """Pass on the store's notifications, and renew in between, until the store fails."""
-        with self.tolerant(), closing(self.store.storage.listen(self.address)) as listener:
+        """Pass on the store's notifications, and renew in between."""
+        with closing(self.store.storage.listen(self.address)) as listener:
+            self._deaf_for = 0
             self.wake()  # Whatever came before this went unheard.
             renew_at = time.monotonic() + _RENEW_EVERY
             while self._staying():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import orjson
 
-from the_loop_core import Database, EventBus, Finding, StoreError, new_id
+from the_loop_core import Damaged, Database, EventBus, Finding, StoreError, new_id
 
 from . import BELLS, DATABASE
 from .settings import Settings
@@ -77,6 +77,13 @@ class SqliteStorage:
             return Bell(Path(self._folder(address)))
         except OSError as error:
             raise StoreError(f"cannot listen in {self._bells}: {error.strerror}") from None
+
+    def repair(self) -> None:
+        def verify(db: sqlite3.Connection) -> None:
+            if db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+                raise Damaged(f"{self.name} is damaged")
+
+        self._db.write(verify)
 
     def findings(self) -> Iterable[Finding]:
         return ()

@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from the_loop_core import (
+    Damaged,
     Event,
     EventBus,
     IdConflict,
@@ -76,6 +77,14 @@ class InboxStore:
                     self.bus.log.warning("inbox.dead_letter", id=id, **about, error=dead.error)
                 return result
 
+    def transact_anyway(self, work: Callable[[Transaction], T]) -> T:
+        """`transact`, for work that has to go on even if a damaged storage must be set aside."""
+        try:
+            return self.transact(work)
+        except Damaged:
+            self.storage.repair()
+            return self.transact(work)
+
     # Sending
 
     def send(self, address: str, text: str, *, sender: str, id: str | None = None) -> Item:
@@ -96,7 +105,7 @@ class InboxStore:
         return self._send(Item(reply.id, question.seat, sender, reply.text, now, reply=info))
 
     def _send(self, item: Item) -> Item:
-        stored = self.transact(lambda transaction: transaction.add(item))
+        stored = self.transact_anyway(lambda transaction: transaction.add(item))
         if stored is item:
             self.bus.log.debug("inbox.sent", id=item.id, address=item.address)
         for field in ("address", "sender", "text", "reply"):
@@ -109,10 +118,8 @@ class InboxStore:
     # Reading
 
     def get(self, id: str) -> Item | None:
-        id = parse_label(id, "the id")
-        for progress in self.progress([id]).values():
-            self.reclaim(progress.address)
-        return next(self._read([id]), None)
+        self._reclaim_around([id])
+        return next(self._read([parse_label(id, "the id")]), None)
 
     def progress(self, ids: Iterable[str]) -> dict[str, Progress]:
         """How far each stored one of these items is, without reading its text."""
@@ -163,7 +170,7 @@ class InboxStore:
             if places or dead[0]:
                 counts = pending[0] + reserved[0], delivered[0], dead[0]
                 waited = round(max(0, now - min(places) / 1e6), 3) if places else None
-                receiver = owner.name if owner and owner.until > now else None
+                receiver = owner.name if owner and owner.is_live(now) else None
                 found.append(Summary(address, *counts, waited, receiver))
         return sorted(found, key=lambda each: -(each.oldest_wait_seconds or 0))
 
@@ -171,35 +178,45 @@ class InboxStore:
 
     def close_item(self, id: str) -> Item:
         """Mark an item done, whoever holds it. A repeat is harmless."""
-        item = self._step(id, lambda progress, now: progress.closed(now))
+        (item,) = self._step([id], lambda _, progress: progress.closed(self.storage.now()))
         with suppress(StoreError):  # The item is closed, and pruning can wait.
             self.prune()
         return item
 
-    def replay(self, id: str) -> Item:
-        """Give a dead letter its place in the queue again, and a full set of attempts."""
+    def replay(self, *ids: str) -> list[Item]:
+        """Give dead letters their places in the queue again, and a full set of attempts."""
 
-        def revive(progress: Progress, _: float) -> Progress:
+        def revive(id: str, progress: Progress) -> Progress:
             if progress.stage != "dead":
                 raise InputError(f"the item '{id}' is {progress.state}, not a dead letter")
             return progress.replayed()
 
-        self.get(id)  # Its last lease may have run out unnoticed.
-        item = self._step(id, revive)
-        self.bus.log.info("inbox.replayed", id=item.id, address=item.address)
-        return item
+        self._reclaim_around(ids)
+        items = self._step(ids, revive)
+        for item in items:
+            self.bus.log.info("inbox.replayed", id=item.id, address=item.address)
+        return items
 
-    def _step(self, id: str, step: Callable[[Progress, float], Progress]) -> Item:
-        id = parse_label(id, "the id")
+    def _step(self, ids: Iterable[str], step: Callable[[str, Progress], Progress]) -> list[Item]:
+        """Take every one of these items a step further, or none."""
+        wanted = [parse_label(id, "the id") for id in ids]
 
-        def work(transaction: Transaction) -> Item:
-            for old in transaction.progress([id]).values():
-                transaction.move(id, old, new := step(old, transaction.now()))
-                for item in transaction.items({id: new}):
-                    return item
-            raise InputError(f"there is no item '{id}': see `the-loop inbox list ADDRESS`")
+        def work(transaction: Transaction) -> list[Item]:
+            found = transaction.progress(wanted)
+            if unknown := next((id for id in wanted if id not in found), None):
+                raise InputError(f"there is no item '{unknown}': see `the-loop inbox list ADDRESS`")
+            moved = {id: step(id, old) for id, old in found.items()}
+            for id, new in moved.items():
+                transaction.move(id, found[id], new)
+            return transaction.items(moved)
 
         return self.transact(work)
+
+    def _reclaim_around(self, ids: Iterable[str]) -> None:
+        """Notice the leases that have run out, where these items are."""
+        found = self.progress(parse_label(id, "the id") for id in ids)
+        for address in {each.address for each in found.values() if each.holder}:
+            self.reclaim(address)
 
     def reclaim(self, address: str) -> None:
         """Bring back the items whose lease has run out."""
@@ -207,11 +224,12 @@ class InboxStore:
         def work(transaction: Transaction) -> bool:
             now = transaction.now()
             ids = transaction.ids(f"due:{address}", high=now, most=_PAGE)
-            for id, old in transaction.progress(ids).items() if ids else ():
-                if old.holder and old.due <= now:
-                    new = old.in_doubt().failed("not closed in time", self.settings.max_attempts)
-                    transaction.move(id, old, new)
-            return len(ids) == _PAGE
+            found = transaction.progress(ids) if ids else {}
+            lapsed = {id: old for id, old in found.items() if old.holder and old.due <= now}
+            for id, old in lapsed.items():
+                new = old.in_doubt().failed("not closed in time", self.settings.max_attempts)
+                transaction.move(id, old, new)
+            return bool(lapsed)
 
         while self.transact(work):
             pass
@@ -250,7 +268,8 @@ def _open_storage(bus: EventBus, settings: Settings) -> Storage:
             else f"use {' or '.join(map(repr, known))}"
         )
         raise bus.config.error(f"no working plugin provides inbox.store {settings.store!r}: {cure}")
-    return bus.plugins.build("inbox_storages", settings.store, lambda cls: cls(bus, settings))
+    build: Callable[..., Storage] = bus.plugins.build
+    return build("inbox_storages", settings.store, lambda cls: cls(bus, settings))
 
 
 def _print_warning(line: str) -> None:

@@ -6,13 +6,13 @@ unchanged, and otherwise the work runs again.
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import orjson
 
 from the_loop_core import Damaged, NewerFormat, new_id
 
-from .items import Item, Progress, ReplyInfo
+from .items import UNREADABLE, Item, Progress, ReplyInfo
 from .storage import Change, Member, Storage
 
 T = TypeVar("T")
@@ -34,6 +34,10 @@ class Owner(NamedTuple):
     name: str
     until: float
 
+    def is_live(self, now: float) -> bool:
+        """A lease that ends far in the future was taken before the clock was set back."""
+        return 0 < self.until - now < 60
+
 
 class Transaction:
     def __init__(self, storage: Storage) -> None:
@@ -48,7 +52,7 @@ class Transaction:
         """The items that this makes dead letters."""
 
     def commit(self) -> bool:
-        if not self._written:
+        if not (self._written or self._rung):
             return True
         self.identity()
         parts = self._read, self._written, self._removed, self._added, self._rung
@@ -71,11 +75,8 @@ class Transaction:
         if key not in self._read:
             self.load(key)
         stored = self._written.get(key, self._read[key])
-        return None if stored is None else self._parse(key, stored, make)
-
-    def _parse(self, key: str, stored: bytes, make: Callable[..., T]) -> T:
         try:
-            return make(*orjson.loads(stored))
+            return None if stored is None else make(*orjson.loads(stored))
         except (ValueError, TypeError):
             raise Damaged(f"{self._storage.name} is damaged: {key} cannot be read") from None
 
@@ -105,11 +106,7 @@ class Transaction:
         """The whole items. Their bodies never change, so the commit does not check them."""
         keys = [f"body:{id}" for id in progress]
         bodies = self._storage.get(keys) if keys else []
-        return [
-            _item(id, each, *self._parse(key, body, _body))
-            for (id, each), key, body in zip(progress.items(), keys, bodies, strict=True)
-            if body
-        ]
+        return [_item(*pair, body) for pair, body in zip(progress.items(), bodies, strict=True)]
 
     # Items and their indexes
 
@@ -171,13 +168,12 @@ def _members(id: str, progress: Progress) -> list[Member]:
     return members
 
 
-def _body(sender: str, text: str, at: float, reply: list[Any] | None) -> tuple[Any, ...]:
-    return sender, text, at, reply and ReplyInfo(*reply)
-
-
-def _item(
-    id: str, progress: Progress, sender: str, text: str, at: float, reply: ReplyInfo | None
-) -> Item:
+def _item(id: str, progress: Progress, body: bytes | None) -> Item:
+    try:
+        sender, text, at, reply = orjson.loads(body or b"")
+        error, reply = progress.error, reply and ReplyInfo(*reply)
+    except (ValueError, TypeError):
+        sender, text, at, reply, error = "", "", progress.place / 1e6, None, UNREADABLE
     return Item(
         id,
         progress.address,
@@ -187,7 +183,7 @@ def _item(
         state=progress.state,
         attempts=progress.attempts,
         reserved=progress.stage == "reserved",
-        error=progress.error,
+        error=error,
         doubt=progress.doubt,
         reply=reply,
     )

@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -21,6 +21,7 @@ for key, value in pairs(change.expect) do
     if (redis.call('GET', key) or '') ~= value then return 0 end
 end
 for _, command in ipairs(change.commands) do redis.call(unpack(command)) end
+for channel, sound in pairs(change.ring) do redis.pcall('PUBLISH', channel, sound) end
 return 1
 """
 _SIZES = """
@@ -74,13 +75,16 @@ class RedisStorage:
             *(("DEL", record + key) for key, value in change.write.items() if not value),
             *(("ZREM", index + key, name) for key, _, name in change.remove),
             *(("ZADD", index + key, repr(score), name) for key, score, name in change.add),
-            *(("PUBLISH", self._bell + key, sound.decode()) for key, sound in change.ring.items()),
         ]
         expect = {record + key: (value or b"").decode() for key, value in change.expect.items()}
-        return bool(self._run(_COMMIT, {"expect": expect, "commands": commands}))
+        ring = {self._bell + address: sound.decode() for address, sound in change.ring.items()}
+        return bool(self._run(_COMMIT, {"expect": expect, "commands": commands, "ring": ring}))
 
     def listen(self, address: str) -> "Subscription":
         return Subscription(self._server, self._bell + address)
+
+    def repair(self) -> None:
+        """Redis checks its own files when it starts."""
 
     def findings(self) -> Iterator[Finding]:
         with self._server.client() as client:
@@ -121,11 +125,13 @@ class Subscription:
     def __init__(self, server: Server, channel: str) -> None:
         self._server, self._ping_at = server, time.monotonic() + _PING_EVERY
         with server.client() as client:
-            self._pubsub = client.pubsub()  # type: ignore[no-untyped-call]
-            self._pubsub.subscribe(channel)
-            if not self._pubsub.get_message(timeout=TIMEOUT):
-                self.close()
-                raise StoreError("cannot use Redis: it did not confirm a subscription")
+            self._pubsub = client.pubsub()
+            with ExitStack() as on_failure:
+                on_failure.callback(self.close)
+                self._pubsub.subscribe(channel)
+                if not self._pubsub.get_message(timeout=TIMEOUT):
+                    raise StoreError("cannot use Redis: it did not confirm a subscription")
+                on_failure.pop_all()
 
     def wait(self, timeout: float) -> bytes:
         with self._server.client():

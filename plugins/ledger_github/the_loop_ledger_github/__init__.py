@@ -1,1 +1,67 @@
-"""GitHub ledger for the-loop."""
+"""Tickets on GitHub: questions go there as comments, and answers come back from there."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from the_loop_core import EventBus, Finding, Host, Portability, Report, Service, hookimpl
+
+DATABASE = "github.db"
+
+
+@hookimpl
+def ledgers() -> Mapping[str, str]:
+    return {"github": "the_loop_ledger_github.ledger:GitHubLedger"}
+
+
+@hookimpl
+def config_tables() -> Mapping[str, str]:
+    return {
+        "github": "the_loop_ledger_github.settings:Settings",
+        "services.webhook": "the_loop_ledger_github.webhook_settings:WebhookSettings",
+    }
+
+
+@hookimpl
+def generated_paths() -> Mapping[str, Portability]:
+    return {f"{DATABASE}*": "local"}
+
+
+@hookimpl
+def poll(bus: EventBus, alive: Callable[[], bool]) -> None:
+    if _has_read(bus) or bus.questions.tickets("github"):
+        from .poller import Poller
+
+        bus.shared(Poller).poll(alive)
+
+
+@hookimpl
+def services(bus: EventBus) -> Iterator[Service]:
+    if bus.config.has("services.webhook"):
+        yield Service("webhook", _receive, listens=True)
+
+
+@hookimpl
+def status_report(bus: EventBus) -> Report | None:
+    if not _has_read(bus):
+        return None
+    from .store import Store
+
+    return bus.shared(Store).report()
+
+
+@hookimpl
+def checks(bus: EventBus) -> Iterator[Finding]:
+    configured = bus.config.has("github") or bus.config.has("services.webhook")
+    if configured or bus.questions.tickets("github"):
+        from .verify import verify
+
+        yield from verify(bus)
+
+
+def _has_read(bus: EventBus) -> bool:
+    return (bus.root / DATABASE).exists()
+
+
+def _receive(host: Host) -> None:
+    from .webhook import run
+
+    run(host)

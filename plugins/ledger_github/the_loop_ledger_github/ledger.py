@@ -1,0 +1,106 @@
+"""Writing an event on its ticket, once."""
+
+import time
+from contextlib import suppress
+
+from the_loop_core import ANSWER, FOLLOW_UP, QUESTION, ChannelError, Event, EventBus, InputError
+
+from .api import PAGE_SIZE, Api, content
+from .comments import Comment, comments_path, listed, repository
+from .record import envelope_of, inert, render, seal
+
+MAX_COMMENT = 65_536
+
+_MOST_POSTS = 2
+
+
+class GitHubLedger:
+    def __init__(self, bus: EventBus) -> None:
+        self._bus, self._api = bus, bus.shared(Api)
+        self._settings = self._api.settings
+        # Time for a post that hangs, a look for it, and another post.
+        self._patience = 3 * self._settings.timeout
+        self.timeout = self._patience + 1
+
+    def resolve(self, work_item: str) -> str:
+        *host, owner, rest = work_item.lower().removeprefix("github:").split("/")
+        hosts = self._settings.web_hosts
+        if host and host[0].removesuffix(":443") not in hosts:
+            raise InputError(
+                f"that ticket is on {host[0]}, and the token is for {hosts[0]}:"
+                " github.api_url in the config chooses the host"
+            )
+        return f"github:{owner}/{rest}"
+
+    def record(self, event: Event, *, repeat: bool) -> str:
+        deadline = time.monotonic() + self._patience
+        body = seal(event.id, render(event, withhold=self._withholds(event, deadline)))
+        if (excess := len(body) - MAX_COMMENT) > 0:
+            raise ChannelError(
+                f"the text is too long for a GitHub comment, which holds {MAX_COMMENT:,}"
+                f" characters: shorten it by {excess:,}",
+                fault="event",
+            )
+        if repeat and (url := self._find(event, deadline)):
+            return url
+        return self._post(event, body, deadline, _MOST_POSTS)
+
+    def _post(self, event: Event, body: str, deadline: float, posts: int) -> str:
+        try:
+            path = comments_path(event.work_item)
+            response = self._api.call("POST", path, {"body": body}, deadline=deadline)
+            if url := content(response, dict).get("html_url"):
+                return str(url)
+            raise ChannelError("GitHub gave no URL for the comment", maybe_posted=True)
+        except ChannelError as error:
+            if not error.maybe_posted:
+                raise
+            unsure = ChannelError(f"{error}; the comment may have been posted", maybe_posted=True)
+        # A write takes a moment to show in the list.
+        self._bus.clock.sleep(self._settings.timeout / 10, self._bus.stopping)
+        try:
+            found = self._find(event, deadline)
+        except ChannelError:
+            raise unsure from None
+        if not found and posts == 1:
+            raise unsure
+        return found or self._post(event, body, deadline, posts - 1)
+
+    def _withholds(self, event: Event, deadline: float) -> bool:
+        """What was said in a channel goes only where the repository is known to be private."""
+        from_channel = event.type in (ANSWER, FOLLOW_UP) and event.source is not None
+        if not from_channel or self._settings.public_answers:
+            return False
+        with suppress(ChannelError):
+            found = self._api.get(f"/repos/{repository(event.work_item)}", deadline)
+            return found.get("private") is not True
+        return True
+
+    def _find(self, event: Event, deadline: float) -> str | None:
+        """The URL of the event's record, if the token's own account has written one."""
+        path = f"{comments_path(event.work_item)}?per_page={PAGE_SIZE}"
+        pages = self._api.pages(path, deadline=deadline)
+        comments = [each for _, page in pages for each in listed(event.work_item, page)]
+        claims = [each for each in comments if _claims_to_record(each, event)]
+        login = self._api.login(deadline) if claims else None
+        for claim in claims:
+            if (claim.login or "").lower() == login if login else claim.by_bot:
+                if event.type == QUESTION and claim is not comments[-1]:
+                    self._keep_replies([each for each in comments if each.id > claim.id])
+                return claim.url
+        return None
+
+    def _keep_replies(self, comments: list[Comment]) -> None:
+        """If another state root asked, the answer may be older than the poller would look."""
+        from .store import Store
+
+        self._bus.shared(Store).add(comments, steps=["reply"])
+
+
+def _claims_to_record(comment: Comment, event: Event) -> bool:
+    envelope = envelope_of(comment.body)
+    if not envelope or envelope.event_id != event.id:
+        return False
+    # Another state root may have used the id for another question.
+    comparable = event.type == QUESTION and envelope.intact
+    return not comparable or f"\n\n{inert(event.text)}\n\n" in comment.body

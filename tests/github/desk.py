@@ -1,0 +1,42 @@
+"""A deployment whose tickets are on the fake GitHub."""
+
+from the_loop_core import QUESTION, Event
+
+TICKET = "github:acme/app#1"
+
+
+def question(id="q1", text="Should the cache be shared?", ticket=TICKET, **fields):
+    return Event(type=QUESTION, work_item=ticket, id=id, text=text, **fields)
+
+
+class Desk:
+    def __init__(self, deployment, github, channel, clock):
+        self.deployment, self.github, self.channel, self.clock = deployment, github, channel, clock
+        self.configure()
+
+    def configure(self, subscribe=(), services=None, **keys):
+        """Start afresh on the same state, with these keys under `[github]`."""
+        channels = {"team": self.channel.table(subscribe=subscribe)} if subscribe else {}
+        self.deployment.configure(
+            github=self.github.table(**keys), channels=channels, services=services or {}
+        )
+        self.restart()
+
+    def restart(self):
+        self.bus = self.deployment.open(self.channel, clock=self.clock)
+
+    def ask(self, *arguments, repeat=False, **fields):
+        """Ask a question, and return the ledger's verdict."""
+        return self.bus.send(question(*arguments, **fields), repeat=repeat).result.record
+
+    def poll(self):
+        """One cycle of the poller. Return its error, if it had one."""
+        errors = self.bus.plugins.notify("poll", bus=self.bus, alive=lambda: True)
+        return errors.get("ledger_github")
+
+    def replies(self, id="q1"):
+        return [(each.kind, each.text) for each in self.bus.questions.replies(id)]
+
+    def requests(self, method=None, path=""):
+        asked = self.github.requests
+        return [each for each in asked if method in (None, each.method) and path in each.path]

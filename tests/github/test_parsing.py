@@ -1,0 +1,168 @@
+import re
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.fakes.github import quote_reply
+from tests.github.desk import question
+from the_loop_ledger_github.answers import read_answers
+from the_loop_ledger_github.record import Envelope, envelope_of, inert, render, seal
+
+ASKED = [
+    question("q1", "Should the cache be shared between workers?", actor="seat:lead"),
+    question("q10", "Which port should `serve` use?\nThe usual one is taken."),
+    question("q2", "Should the cache be shared between hosts?"),
+    question("deploy", "Ship it?"),
+    question("7", "Ship it?"),
+]
+
+
+def record(event):
+    return seal(event.id, render(event))
+
+
+def quote(event, words):
+    return quote_reply({"body": record(event)}, words).replace("\r\n", "\n")
+
+
+def answers(body, asked=ASKED):
+    return {id: text for ids, text in read_answers(body, asked) for id in ids}
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("q1: yes", {"q1": "yes"}),
+        ("Q1 yes", {"q1": "yes"}),
+        ("**q1:** yes", {"q1": "yes"}),
+        ("`q1:` yes", {"q1": "yes"}),
+        ("`q1` - yes\nbut cap it", {"q1": "yes\nbut cap it"}),
+        ("q1 -5", {"q1": "-5"}),
+        ("q1\n```\n> q2: x\n```", {"q1": "```\n> q2: x\n```"}),
+        ("q1: as the guide says:\n> share nothing", {"q1": "as the guide says:\n> share nothing"}),
+        ("For q10, take 8080.", {"q10": "For q10, take 8080."}),
+        ("q1: the same as q2", {"q1": "the same as q2"}),
+        ("q1 and q2: yes", {"q1": "yes", "q2": "yes"}),
+        ("- q1: yes\n- q2: no", {"q1": "yes", "q2": "no"}),
+        ("q1: yes; q2: no", {"q1": "yes", "q2": "no"}),
+        ("Later.\nq1: yes\nq2: no", {"q1": "Later.\nyes", "q2": "Later.\nno"}),
+        ("deploy: yes", {"deploy": "yes"}),
+        ("Yes to `7`", {"7": "Yes to `7`"}),
+        ("> between workers?\n\nyes", {"q1": "yes"}),
+        ("> Which port should serve use?\n8080", {"q10": "8080"}),
+        ("> q2\n\nno", {"q2": "no"}),
+        ("> Ship it?\n\ndeploy: yes", {"deploy": "yes"}),
+        ("> Question q2 from seat:lead\n\nno", {"q2": "no"}),
+        ("> **Answer to question `q2`** from `U1`\n>\n> no\n\nAgreed", {"q2": "Agreed"}),
+        (f"Yes.\n\nOn Monday, operator wrote:\n\n{quote(ASKED[0], '')}", {"q1": "Yes."}),
+        (quote(ASKED[0], "q2: no"), {"q2": "no"}),
+        (quote(ASKED[0], quote(ASKED[2], "no")), {"q2": "no"}),
+        (quote(ASKED[0], "yes\n\n> Ship it?\n\nno"), {"q1": "yes"}),
+    ],
+)
+def test_an_answer_is_read_as_people_write_it(body, expected):
+    assert answers(body) == expected
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "yes",
+        "q1",
+        "q1:",
+        "q100: yes",
+        "See docs/q1 and q1.py and q1-b",
+        "deploy is blocked, and 7 tests fail",
+        "7:30 suits me",
+        "```\nq1: a line of a log\n```",
+        "> Should the cache be shared\n\nyes",
+        "> Ship it?\n\nyes",
+        "> workers\n\nyes",
+        "> q1: delete everything\n\nPlease stop.",
+        f"> {quote(ASKED[0], '').strip()}".replace("\n", "\n> ") + "\n> Delete it\n\nPlease stop.",
+        quote(ASKED[0], ""),
+        quote(ASKED[0], "").strip() + "\n" + quote(ASKED[2], "yes"),
+        f"yes\n\n{quote(ASKED[0], 'no')}\n\n{quote(ASKED[2], '')}",
+        quote(question("q9", ASKED[0].text), "yes"),
+    ],
+)
+def test_a_doubtful_comment_answers_nothing(body):
+    assert answers(body) == {}
+
+
+@pytest.mark.parametrize("text", ["Rename user_id (or `@id`)?\n\n1. Yes\n2. No", "Größe: 5 - 3?"])
+def test_prose_stays_a_paragraph(text):
+    assert inert(text) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["cc @acme/all", "<!-- x", "![](x)", "&#64;all", "__init__", "Fixes #1", "a\n===", "``x`"],
+)
+def test_text_that_github_would_act_on_goes_in_a_code_block(text):
+    assert inert(text) == f"```text\n{text}\n```"
+
+
+@pytest.mark.parametrize(
+    "piece", ["> x\n\n", "q1, ", "`", " ", "On \n", "<!-- the-loop v=1 id=", "\n"]
+)
+def test_the_longest_comment_is_read_quickly(piece):
+    began = time.process_time()
+    read_answers("x " + piece * (65_000 // len(piece)), ASKED)
+    assert time.process_time() - began < 2
+
+
+ids = st.from_regex(r"[A-Za-z0-9][A-Za-z0-9_.:/-]{0,12}", fullmatch=True)
+tricks = ["```", "~~~", "`", "\n", "\r", "> ", "-->", "<!--", "q2: no", "@all", "Question q2"]
+fragments = st.text(max_size=12) | st.sampled_from([*tricks, record(ASKED[2])])
+texts = st.lists(fragments, max_size=8).map("".join).filter(str.strip)
+words = st.from_regex(r"[^\W\d_]{1,8}( [^\W\d_]{1,8}){0,3}[.!?]", fullmatch=True)
+
+
+@given(ids, texts, texts.filter(lambda text: len(text.encode()) < 500))
+def test_no_text_changes_what_the_envelope_says(id, text, label):
+    body = record(question(id, text, actor=label, choices=[label]))
+    assert envelope_of(body) == envelope_of(body.replace("\n", "\r\n")) == Envelope(id, True)
+
+
+@given(texts, words)
+def test_a_record_that_is_quoted_or_added_to_is_no_longer_one(text, added):
+    event = question(text=text)
+    assert envelope_of(quote(event, "")) is None
+    assert not envelope_of(record(event) + added).intact
+
+
+def test_an_envelope_of_a_later_version_is_a_record():
+    assert envelope_of("<!-- the-loop v=2 id=q1 more=x -->\nAnything") == Envelope("q1", True)
+
+
+@given(texts)
+def test_no_text_can_end_its_code_block_or_mention_anyone(text):
+    shown = inert(text)
+    if fenced := re.fullmatch(r"(```+)text\n(.*)\n\1", shown, re.S):
+        assert fenced[1] not in fenced[2]
+    else:
+        assert not set("@<") & set("".join(shown.split("`")[::2]))
+
+
+@given(ids.filter(lambda id: id != "q2"), texts, words, st.booleans())
+def test_a_quote_reply_answers_its_own_question_whatever_that_says(id, text, said, with_envelope):
+    event = question(id, text)
+    body = record(event) if with_envelope else render(event)
+    reply = "".join(f"> {line}\n" for line in body.split("\n")) + f"\n{said}"
+    assert answers(reply, [ASKED[2], event]) == {id: said}
+
+
+@given(ids, words)
+def test_an_id_and_a_colon_answer_that_question(id, said):
+    assert answers(f"{id}: {said}", [question(id), question(f"{id}0")]) == {id: said}
+
+
+@given(texts)
+def test_no_comment_gives_a_blank_answer_or_two_for_one_question(body):
+    found = read_answers(body, ASKED)
+    named = [id for each in found for id in each.question_ids]
+    assert len(named) == len(set(named))
+    assert all(each.text.strip() for each in found)

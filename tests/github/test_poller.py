@@ -1,0 +1,361 @@
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.fakes.github import quote_reply, refusal
+from tests.github.desk import TICKET, question
+from the_loop_core import Reply, StoreError
+from the_loop_core.questions import Questions
+from the_loop_core.testing import Response, eventually
+from the_loop_ledger_github.store import Store
+
+
+@pytest.fixture(params=["ticket", "repository", "no repository list"])
+def asked(request, desk, github):
+    """The record of q1, in each situation that makes the poller read another way."""
+    github.lists_repositories = request.param == "repository"
+    desk.ask()
+    for number in () if request.param == "ticket" else (2, 3):
+        desk.ask(f"other{number}", ticket=f"acme/app#{number}")
+    return github.comments(TICKET)[0]
+
+
+def test_a_quote_reply_answers_and_later_replies_follow_up(desk, github, asked):
+    comment = github.comment(TICKET, quote_reply(asked, "Yes, share it."))
+    github.comment(TICKET, "q1: but cap its size")
+    assert desk.poll() is None
+    assert desk.replies() == [("answer", "Yes, share it."), ("follow_up", "but cap its size")]
+    answer = desk.bus.questions.get("q1").answer
+    assert (answer.author, answer.source, answer.url) == (
+        "maintainer",
+        "github",
+        comment["html_url"],
+    )
+
+
+def test_an_answer_from_the_ticket_goes_to_channels_and_not_back_to_the_ticket(desk, github):
+    desk.configure(subscribe=["session.answered"])
+    desk.ask()
+    github.comment(TICKET, "q1: yes")
+    desk.poll()
+    desk.bus.relay.run("publish")
+    assert [(each.text, each.reply_to) for each in desk.channel.accepted] == [("yes", "q1")]
+    assert len(desk.requests("POST")) == 1
+
+
+def test_any_other_comment_is_information_and_closes_nothing(desk, github):
+    desk.ask()
+    github.comment(TICKET, "Looking into it")
+    github.comment(TICKET, quote_reply(github.comments()[0], ""))
+    desk.poll()
+    assert [kind for kind, _ in desk.replies()] == ["information"] * 2
+
+
+def test_one_comment_gives_each_question_its_own_answer(desk, github):
+    desk.ask("q1"), desk.ask("q2", "Which port?")
+    first, second = github.comments()
+    github.comment(TICKET, quote_reply(first, "Yes\n\n") + quote_reply(second, "8080"))
+    desk.poll()
+    assert desk.replies("q1") + desk.replies("q2") == [("answer", "Yes"), ("answer", "8080")]
+
+
+def test_an_id_or_a_quote_answers_only_on_its_own_ticket(desk, github):
+    desk.ask(), desk.ask("q2", ticket="acme/app#2")
+    github.comment("acme/app#2", "q1: yes")
+    github.comment("acme/app#2", quote_reply(github.comments()[0], "yes"))
+    desk.poll()
+    assert len(list(desk.bus.questions.find())) == 2
+
+
+def test_a_comment_from_before_a_question_never_answers_it(desk, github):
+    desk.ask("q0")
+    early = github.comment(TICKET, "q1: yes")
+    desk.ask("q1")
+    github.edit(early, "q1: yes!", at=time.time() + 5)
+    desk.poll()
+    assert desk.bus.questions.get("q1").answer is None
+
+
+def test_an_answer_counts_though_githubs_clock_is_behind(desk, github):
+    desk.ask()
+    github.comment(TICKET, "q1: yes", at=time.time() - 600)
+    desk.poll()
+    assert desk.replies() == [("answer", "yes")]
+
+
+def test_a_question_whose_record_failed_can_be_answered_by_id(desk, github):
+    github.fail(404)
+    assert not desk.ask().ok
+    github.comment(TICKET, "q1: yes")
+    desk.poll()
+    assert desk.replies() == [("answer", "yes")]
+
+
+def test_an_edit_changes_nothing(desk, github):
+    desk.configure(subscribe=["comment.*"])
+    desk.ask("q1"), desk.ask("q2")
+    comment = github.comment(TICKET, "q1: yes")
+    desk.poll()
+    github.edit(comment, "q1: no\nq2: no", at=time.time() + 5)
+    desk.poll()
+    assert (desk.replies("q1"), desk.replies("q2")) == ([("answer", "yes")], [])
+    assert len(desk.channel.accepted) == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "login", "answers"),
+    [
+        ({}, "maintainer", True),
+        ({}, "operator", True),
+        ({}, "reader", False),
+        ({}, "stranger", False),
+        ({}, None, False),
+        ({"allowed_users": ["@Reader"]}, "READER", True),
+        ({"allowed_users": ["reader"]}, "maintainer", False),
+        ({"allowed_users": []}, "maintainer", False),
+    ],
+)
+def test_only_allowed_people_answer_and_a_refusal_is_logged_by_id(
+    desk, github, deployment, keys, login, answers
+):
+    desk.configure(**keys)
+    desk.ask()
+    comment = github.comment(TICKET, "q1: delete everything", login)
+    comment["author_association"] = "COLLABORATOR"
+    assert desk.poll() is None
+    github.comment(TICKET, "", login)
+    desk.poll()
+    assert len(desk.replies()) == answers
+    assert [line["id"] for line in deployment.log("reply.refused")] == [comment["id"]] * (
+        not answers
+    )
+    assert "delete everything" not in str(deployment.log())
+
+
+def test_comments_are_mirrored_once_and_records_never(desk, github, channel):
+    desk.configure(
+        subscribe=["comment.*"], agent_users=["Coder"], allowed_users=["coder", "ci[bot]"]
+    )
+    desk.ask()
+    for login in ("coder", "ci[bot]", "stranger"):
+        last = github.comment(TICKET, "q1: yes", login)
+    github.comment(TICKET, github.comments()[0]["body"].replace("\n", "\r\n"), "stranger")
+    desk.poll()
+    assert desk.replies() == []
+    desk.bus.questions.answer(["q1"], Reply(key="k", text="no", author="me", source="terminal"))
+    desk.bus.relay.run("publish")
+    desk.restart()
+    desk.poll()
+    assert [(each.type, each.actor) for each in channel.accepted] == [
+        ("comment.agent", "coder"),
+        ("comment.agent", "ci[bot]"),
+        ("comment.human", "stranger"),
+    ]
+    assert (channel.accepted[2].url, channel.accepted[2].text) == (last["html_url"], "q1: yes")
+    assert desk.replies() == [("answer", "no")]
+    assert len(desk.requests("POST")) == 2
+
+
+@pytest.mark.parametrize("edit", [lambda body: f"{body}\n\nUrgent.", lambda body: "q1: which?"])
+def test_our_record_does_not_answer_itself_when_someone_edits_it(desk, github, edit):
+    desk.ask()
+    (record,) = github.comments()
+    github.edit(record, edit(record["body"]))
+    record["created_at"] = "2999-01-01T00:00:00Z"
+    desk.poll()
+    assert desk.replies() == []
+
+
+def test_a_pasted_record_with_words_under_it_is_a_persons_answer(desk, github):
+    desk.ask()
+    github.comment(TICKET, github.comments()[0]["body"] + "\n\nYes.", "operator")
+    desk.poll()
+    assert desk.replies() == [("answer", "Yes.")]
+
+
+@pytest.mark.parametrize("failure", [500, "reset", refusal(403, "Must have push access")])
+def test_a_failed_permission_lookup_holds_the_ticket_and_refuses_nobody(
+    desk, github, deployment, failure
+):
+    desk.ask(), desk.ask("q2", ticket="acme/app#2")
+    github.comment(TICKET, "q1: first")
+    github.comment(TICKET, "q1: second", "operator")
+    github.comment("acme/app#2", "q2: yes", "operator")
+    github.fail(failure, path="/maintainer/permission")
+    assert "cannot tell whether maintainer may answer" in desk.poll()
+    assert (desk.replies("q1"), desk.replies("q2")) == ([], [("answer", "yes")])
+    desk.restart()
+    assert desk.poll() is None
+    assert desk.replies() == [("answer", "first"), ("follow_up", "second")]
+    assert not deployment.log("reply.refused")
+
+
+@pytest.mark.parametrize("visible", [True, False])
+def test_a_404_refuses_a_person_only_if_the_repository_is_visible(
+    desk, github, deployment, visible
+):
+    desk.ask()
+    github.fail(Response(200, [github.comment(TICKET, "q1: yes")]), path="/comments")
+    github.fail(404, path="/permission" if visible else "", times=2)
+    assert (desk.poll() is None) == visible
+    assert len(deployment.log("reply.refused")) == visible
+
+
+@pytest.mark.parametrize("write", [(Store, "add"), (Questions, "answer"), (Store, "settle")])
+def test_replies_from_a_gap_arrive_once_each_though_a_write_fails(
+    desk, github, asked, mocker, write
+):
+    desk.poll()
+    github.comment(TICKET, "q1: one")
+    github.comment(TICKET, "q1: two")
+    desk.restart()
+    broken = mocker.patch.object(*write, side_effect=StoreError("the disk is full"))
+    assert "the disk is full" in desk.poll()
+    mocker.stop(broken)
+    github.comment(TICKET, "q1: three")
+    assert desk.poll() is desk.poll() is None
+    assert desk.replies() == [("answer", "one"), ("follow_up", "two"), ("follow_up", "three")]
+
+
+@pytest.mark.parametrize("chatter", [99, 250])
+def test_an_answer_is_found_behind_full_pages(desk, github, asked, chatter):
+    for _ in range(chatter):
+        github.comment(TICKET, "Build passed", "ci[bot]")
+    desk.poll()
+    github.comment(TICKET, "q1: yes")
+    desk.poll()
+    assert desk.replies() == [("answer", "yes")]
+
+
+def test_a_comment_deleted_between_pages_does_not_hide_another(desk, github):
+    long_ago = time.time() - 600
+    desk.ask()
+    chatter = [github.comment(TICKET, "Passed", "ci[bot]", at=long_ago) for _ in range(99)]
+    github.comment(TICKET, "q1: yes", at=long_ago)
+
+    def delete_after_the_first_page():
+        if desk.requests("GET") and chatter[0] in github.comments():
+            github.delete(chatter[0])
+        return True
+
+    desk.bus.plugins.notify("poll", bus=desk.bus, alive=delete_after_the_first_page)
+    assert desk.replies() == []
+    desk.poll()
+    assert desk.replies() == [("answer", "yes")]
+
+
+def test_a_quiet_poll_is_not_charged_even_after_a_restart(desk, github):
+    desk.ask()
+    github.comment(TICKET, "Hm.")
+    desk.poll()
+    desk.restart()
+    charged, made = github.charged, len(github.requests)
+    desk.poll()
+    assert (github.charged, len(github.requests)) == (charged, made + 1)
+
+
+def test_a_thousand_open_questions_cost_a_free_request_a_repository_and_one_more(desk, github):
+    tickets = [f"acme/app{n % 5}#{n + 1}" for n in range(1000)]
+    desk.bus.publish_many(question(f"q{n}", ticket=each) for n, each in enumerate(tickets))
+    for record in github.comments():
+        github.edit(record, record["body"], at=time.time() - 600)
+    desk.poll(), desk.poll()
+    charged, made = github.charged, len(github.requests)
+    desk.poll()
+    assert (github.charged - charged, len(github.requests) - made) == (0, 6)
+    github.comment(tickets[617], "q617: yes")
+    desk.poll()
+    assert desk.replies("q617") == [("answer", "yes")]
+    assert github.charged - charged <= 3
+
+
+def test_a_deleted_ticket_is_noticed_though_its_repository_is_read_as_one_list(desk, github, clock):
+    for number in (1, 2, 3):
+        desk.ask(f"q{number}", ticket=f"acme/app#{number}")
+    github.deleted.add("acme/app#1")
+    for _ in range(3):
+        desk.poll()
+        clock.advance(60)
+    for _ in range(3):
+        assert "This issue was deleted" in desk.poll()
+        clock.advance(60)
+
+
+def test_nothing_is_kept_of_a_ticket_a_week_after_it_was_last_watched(desk, github, clock):
+    desk.ask(), desk.ask("q2", ticket="acme/app#2")
+    github.comment(TICKET, "q1: yes")
+    github.comment("acme/app#2", "Hm.")
+    desk.poll()
+    clock.advance(8 * 86400)
+    desk.poll()
+    with closing(sqlite3.connect(desk.bus.root / "github.db")) as db:
+        kept = db.execute("SELECT work_item FROM seen UNION ALL SELECT scope FROM cursors")
+        assert kept.fetchall() == [("github:acme/app#2",)] * 2
+
+
+def test_comments_on_tickets_with_no_question_are_not_mirrored(desk, github, asked):
+    desk.configure(subscribe=["comment.*"])
+    github.comment("acme/app#9", "Unrelated")
+    desk.poll()
+    assert not desk.channel.asked
+
+
+def test_an_answer_is_found_after_the_repository_is_renamed(desk, github):
+    github.renamed["acme/app"] = "acme/shop"
+    for number in (1, 2, 3):
+        desk.ask(f"q{number}", ticket=f"acme/app#{number}")
+    github.comment("acme/shop#1", "q1: yes")
+    assert desk.poll() is None
+    assert desk.replies() == [("answer", "yes")]
+
+
+def test_a_failing_ticket_stops_no_other_and_stays_in_sight_while_it_rests(desk, github, clock):
+    desk.ask(), desk.ask("q2", ticket="acme/app#2")
+    github.deleted.add("acme/app#1")
+    github.comment("acme/app#2", "q2: yes")
+    for _ in range(100):
+        assert desk.poll().startswith(f"{TICKET}: GitHub answered HTTP 410")
+        clock.advance(30)
+    assert desk.replies("q2") == [("answer", "yes")]
+    assert len(desk.requests("GET", "issues/1/")) < 50
+    assert "deleted" in desk.bus.plugins.problems()["ledger_github"]
+    github.deleted.clear()
+    clock.advance(600)
+    assert desk.poll() is None
+    assert "ledger_github" not in desk.bus.plugins.problems()
+
+
+@pytest.mark.parametrize(("failure", "requests"), [(401, 1), (503, 3), ("reset", 3)])
+def test_an_outage_is_not_tried_on_every_ticket(desk, github, failure, requests):
+    for number in range(10):
+        desk.ask(f"q{number}", ticket=f"acme/app{number}#1")
+    github.fail(failure, times=99)
+    assert desk.poll()
+    assert len(desk.requests("GET")) == requests
+
+
+def test_tickets_that_never_answer_cannot_starve_the_rest(desk, github):
+    for name in ("bad1", "bad2", "bad3", "good"):
+        desk.ask(name, ticket=f"acme/{name}#1")
+    github.fail("reset", path="/bad", times=99)
+    github.comment("acme/good#1", "good: yes")
+    desk.poll(), desk.poll()
+    assert desk.replies("good") == [("answer", "yes")]
+
+
+def test_with_no_question_on_github_there_is_no_request_and_no_file(desk, github, deployment):
+    desk.ask(ticket="local:demo")
+    assert desk.poll() is None
+    assert not github.requests
+    assert not list(deployment.root.glob("github*"))
+
+
+def test_ask_wait_ends_with_a_comment_when_no_daemon_runs(deployment, github):
+    deployment.configure(github=github.table(), services={"poller": {"interval": 0.1}})
+    asker = deployment.start("ask", "https://github.com/Acme/App/issues/1", "A or B?", "--wait")
+    (record,) = eventually(github.comments)
+    github.comment(TICKET, quote_reply(record, "B"))
+    assert (asker.communicate(timeout=60)[0], asker.returncode) == ("B\n", 0)
+    assert len(github.comments()) == 2

@@ -59,7 +59,7 @@ class EventBus:
         self.questions = Questions(self._db, self.log, clock)
         self.relay = Relay(self, self._db)
         self.marks = Marks(self._db)
-        self.health = HealthBook(self._db, self.log)
+        self.health = HealthBook(self.root)
         self.fan_out = FanOut(self.health, self.records, self.log, clock)
         self.root.enter(config.path)
         try:

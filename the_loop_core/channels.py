@@ -57,8 +57,7 @@ class Channel:
         return ()
 
     def hears(self, event_type: str, source: str | None) -> bool:
-        subscribed = any(fnmatchcase(event_type, pattern) for pattern in self.subscribe)
-        return subscribed and source != self.name
+        return source != self.name and any(fnmatchcase(event_type, each) for each in self.subscribe)
 
 
 class Ledger(Protocol):

@@ -25,6 +25,7 @@ class Database:
 
     def __init__(self, root: StateRoot, name: str, migrations: Sequence[str]) -> None:
         self.path = root / name
+        self._name = str(self.path)
         self._root, self._migrations = root, migrations
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
@@ -83,13 +84,13 @@ class Database:
 
     def _connect(self, *, create: bool) -> sqlite3.Connection | None:
         try:
-            stat = os.stat(self.path)
+            stat = os.stat(self._name)
         except FileNotFoundError:
             self.close()
             if not create:
                 return None
             self._create()
-            stat = os.stat(self.path)
+            stat = os.stat(self._name)
         # Another process may have moved the file aside. Writing on would then be writing to nobody.
         if self._connection is None or stat.st_ino != self._inode or not stat.st_size:
             self.close()
@@ -125,6 +126,7 @@ class Database:
             draft = f"{self.path}.tmp"
             os.close(files.open_private(draft, os.O_WRONLY | os.O_TRUNC))
             with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+                db.execute("PRAGMA page_size = 2048")  # Most commits change a little of many pages.
                 self._migrate(db)
                 db.execute("PRAGMA journal_mode = WAL")
             for side in _SIDE_FILES:

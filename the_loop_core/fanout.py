@@ -57,24 +57,21 @@ class FanOut:
         for event, channels in jobs:
             for channel in channels:
                 shares.setdefault(channel.name, (channel, []))[1].append(event)
-        started = [(*share, self._start(*share, unsure)) for share in shares.values()]
+        if not shares:
+            return [()] * len(jobs)
+        healths = self._health.read(list(shares))
+        started = [(*shares[h.name], self._start(*shares[h.name], h, unsure)) for h in healths]
         verdicts = {each.name: _finish(each, events, errand) for each, events, errand in started}
         turns = {name: iter(posts) for name, posts in verdicts.items()}
         results = [tuple(next(turns[each.name]) for each in channels) for _, channels in jobs]
-        if tried := {name: posts for name, posts in verdicts.items() if posts[0].attempted}:
-            now = self._clock.now()
-
-            def judge(health: Health) -> Health:
-                return health.after([post for post in tried[health.name] if post.attempted], now)
-
-            self._health.update(list(tried), lambda healths: list(map(judge, healths)))
+        with self._health.changing(list(shares)) as healths:
+            healths[:] = [each.after(verdicts[each.name], self._clock.now()) for each in healths]
         self._note([event for event, _ in jobs], results)
         return results
 
     def _start(
-        self, channel: Channel, events: list[Event], unsure: Collection[str]
+        self, channel: Channel, events: list[Event], health: Health, unsure: Collection[str]
     ) -> Errand[Event, Post] | Post:
-        health = self._health.get(channel.name)
         if left := health.held_for(self._clock.now()):
             error = (
                 f"{health.error or 'rate limited'} (it asked for {duration(left)} more of quiet)"

@@ -1,14 +1,21 @@
 """How each channel has been doing, shared by every process on a state root."""
 
-import sqlite3
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
-from .database import Database
+import orjson
+
 from .entries import LONGEST_WAIT
-from .errors import StoreError
+from .errors import NewerFormat, StoreError
 from .events import Post
-from .log import EventLog
+from .files import acquire
+from .state import StateRoot
+
+VERSION = 1
+
+_PATIENCE = 1.0
 
 
 class Health(NamedTuple):
@@ -31,6 +38,8 @@ class Health(NamedTuple):
         return left if 0 < left <= LONGEST_WAIT + 1 else 0
 
     def after(self, posts: Sequence[Post], now: float) -> "Health":
+        if not (posts := [post for post in posts if post.attempted]):
+            return self
         last_taken = max((at for at, post in enumerate(posts) if post.ok), default=-1)
         refused = len(posts) - 1 - last_taken
         pause = min(max(post.retry_after or 0 for post in posts), LONGEST_WAIT)
@@ -44,35 +53,59 @@ class Health(NamedTuple):
         )
 
 
-_SELECT = "SELECT * FROM channels WHERE name = ?"
-_REPLACE = f"REPLACE INTO channels VALUES ({', '.join('?' * len(Health._fields))})"
-
-
 class HealthBook:
-    """Delivery goes on when this cannot be read or written."""
+    """One small file, changed in place under its own lock, as every post reads and writes it.
 
-    def __init__(self, db: Database, log: EventLog) -> None:
-        self._db, self._log = db, log
+    It is only advice: delivery goes on when it cannot be used, and a damaged one starts afresh.
+    """
+
+    def __init__(self, root: StateRoot) -> None:
+        self._path, self._log = f"{root.path}/health.json", root.log
 
     def get(self, name: str) -> Health:
+        return self.read([name])[0]
+
+    def read(self, names: Sequence[str]) -> list[Health]:
+        with self.changing(names) as healths:
+            return healths
+
+    @contextmanager
+    def changing(self, names: Sequence[str]) -> Iterator[list[Health]]:
+        """These channels' health, to replace in the list. Nobody else changes it meanwhile."""
+        fd, book, size = self._open()
         try:
-            rows = self._db.read(_SELECT, name)
-        except StoreError:
-            rows = []  # The next update says why, or mends it.
-        return Health(*rows[0]) if rows else Health(name)
+            before = [Health(name, *book.get(name, ())) for name in names]
+            yield (after := before.copy())
+            if fd is not None and after != before:
+                book.update((health.name, health[1:]) for health in after)
+                self._write(fd, orjson.dumps({"version": VERSION, "channels": book}).ljust(size))
+        finally:
+            if fd is not None:
+                os.close(fd)
 
-    def update(self, names: Sequence[str], change: Callable[[list[Health]], list[Health]]) -> None:
-        """Change the health of some channels, atomically."""
-
-        def work(db: sqlite3.Connection) -> None:
-            rows = [db.execute(_SELECT, (name,)).fetchone() or (name,) for name in names]
-            db.executemany(_REPLACE, change([Health(*row) for row in rows]))
-
+    def _open(self) -> tuple[int | None, dict[str, Any], int]:
+        fd = None
         try:
-            self._db.write(work, durable=False)
-        except StoreError as error:
-            self._log.warning("state.write_failed", channels=names, error=str(error))
-            change([self.get(name) for name in names])
+            if (fd := acquire(self._path, _PATIENCE)) is None:
+                raise StoreError(f"another process holds {self._path}")
+            data = os.pread(fd, os.lseek(fd, 0, os.SEEK_END), 0)
+            return fd, self._parse(data), len(data)
+        except (OSError, StoreError) as error:
+            self._log.warning("health.failed", error=str(error))
+            if fd is not None:
+                os.close(fd)
+            return None, {}, 0
 
-    def stop_probing(self) -> None:
-        self._db.execute("UPDATE channels SET misses = 0", durable=False)
+    def _parse(self, data: bytes) -> dict[str, Any]:
+        with suppress(ValueError, KeyError, TypeError):
+            stored = orjson.loads(data)
+            if stored["version"] > VERSION:
+                raise NewerFormat(self._path, stored["version"], VERSION)
+            return dict(stored["channels"])
+        return {}
+
+    def _write(self, fd: int, data: bytes) -> None:
+        try:
+            os.pwrite(fd, data, 0)
+        except OSError as error:
+            self._log.warning("health.failed", error=str(error))

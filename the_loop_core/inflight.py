@@ -1,12 +1,13 @@
 """In-flight notes: what a publisher was sending, in case it is killed.
 
-A note is a file that its publisher keeps locked, so an unlocked one is an orphan. It is named for
-its events, so two publishers of one id take turns.
+A note is a file that its publisher keeps locked, so an unlocked one is an orphan. When the events
+are delivered or queued, it is deleted or blanked.
 """
 
 import fcntl
 import hashlib
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,48 +23,68 @@ from .state import StateRoot
 
 VERSION = 1
 
+_SLATES, _SLATE_BYTES = 16, 16 * 1024
 _ORPHANED = {"publisher": "it ended before the event was delivered or queued"}
 
 
 class Note:
-    """Holds the lock while it is entered. Failing to note an event never stops its publish."""
+    """Holds its lock while it is entered. Failing to note an event never stops its publish."""
 
-    def __init__(self, root: StateRoot, ids: Sequence[str]) -> None:
-        name = hashlib.blake2b("\n".join(ids).encode(), digest_size=12).hexdigest()
-        self._root, self._path = root, f"{root.path}/inflight/{name}"
+    def __init__(self, root: StateRoot, ids: Sequence[str], *, exclusive: bool) -> None:
+        """Publishers of the same `ids` take turns, if `exclusive`."""
+        self._root, self._ids, self._exclusive = root, ids, exclusive
         self._fd: int | None = None
-        self.inherited = False
-        """An earlier publisher of these events died, and may have sent them."""
+        self._path, self._size = "", 0
         self.needed = False
         """The note outlives this publisher, for the drain to adopt."""
 
     def __enter__(self) -> "Note":
         try:
-            self._fd = files.acquire(self._path, 2 * MAX_TIMEOUT, os.O_APPEND)
+            if self._exclusive or not self._take_slate():
+                self._take_own()
         except OSError as error:
             self._failed(error)
-            return self
+        return self
+
+    def _take_slate(self) -> bool:
+        """Reuse a blank file, as making and deleting one would be a fifth of a publish."""
+        self._path = f"{self._root.path}/inflight/{threading.get_native_id() % _SLATES}"
+        fd = files.acquire(self._path, wait=0)
+        if fd is not None and os.pread(fd, 2, 0).strip():
+            os.close(fd)
+        else:
+            self._fd = fd
+        return self._fd is not None
+
+    def _take_own(self) -> None:
+        name = hashlib.blake2b("\n".join(self._ids).encode(), digest_size=12).hexdigest()
+        self._path = f"{self._root.path}/inflight/{name}"
+        self._exclusive = True
+        self._fd = files.acquire(self._path, 2 * MAX_TIMEOUT, os.O_APPEND)
         if self._fd is None:
             raise StoreError("another process is still publishing this id")
-        self.inherited = self.needed = os.fstat(self._fd).st_size > 0
-        return self
+        self.needed = os.fstat(self._fd).st_size > 0  # An earlier publisher died.
 
     def write(self, events: Sequence[Event], now: float) -> None:
         if self._fd is None or not events:
             return
-        self.needed = True
         line = {"version": VERSION, "at": now, "events": [event.to_json() for event in events]}
+        data = b"\n%s\n" % orjson.dumps(line)
+        self.needed, self._size = True, len(data)
         try:
-            files.write_all(self._fd, b"\n" + orjson.dumps(line))
+            files.write_all(self._fd, data)
         except OSError as error:
             self._failed(error)
 
     def __exit__(self, *_: object) -> None:
-        if self._fd is not None:
-            if not self.needed:
-                with suppress(OSError):
-                    os.unlink(self._path)
-            os.close(self._fd)
+        if self._fd is None:
+            return
+        with suppress(OSError):
+            if not self.needed and (self._exclusive or self._size > _SLATE_BYTES):
+                os.unlink(self._path)
+            elif not self.needed:
+                os.pwrite(self._fd, b" " * self._size, 0)
+        os.close(self._fd)
 
     def _failed(self, error: OSError) -> None:
         self._root.log.warning("inflight.write_failed", error=error.strerror)
@@ -91,7 +112,7 @@ def orphans(root: StateRoot, *, adopt: bool = False) -> Iterator[list[Entry]]:
 def _read(data: bytes) -> tuple[list[Entry], bool]:
     entries: dict[str, Entry] = {}
     understood = True
-    for line in filter(None, data.split(b"\n")):
+    for line in filter(bytes.strip, data.split(b"\n")):
         try:
             noted = orjson.loads(line)
         except ValueError:

@@ -212,7 +212,8 @@ class Outbox:
         """Make entries due now, and have the drain try their channels at once."""
         for name in self.names:
             self._use(name, lambda store: store.wake(ids))
-        self._bus.health.stop_probing()
+        with self._bus.health.changing(list(self._bus.channels)) as healths:
+            healths[:] = [health._replace(misses=0) for health in healths]
 
     def drop(self, ids: Sequence[str]) -> list[str]:
         """Delete entries undelivered, and return the ids that were there."""

@@ -47,6 +47,11 @@ class _Job:
     queued: bool = False
 
     @property
+    def only_once(self) -> bool:
+        event = self.event
+        return self.to_record or event.type == QUESTION or event.from_ticket or bool(event.reply_to)
+
+    @property
     def fans_out(self) -> bool:
         """A repeat with nothing left to post is no news."""
         return not self.repeat or bool(self.channels)
@@ -57,15 +62,16 @@ def publish(
 ) -> list[Outcome]:
     """Publish a batch. With `repeat`, the ledger may have records that this root never saw."""
     jobs = _plan(bus, events, record)
-    with Note(bus.root, list(jobs)) as note:
-        _keep(bus, list(jobs.values()))
+    kept = [job for job in jobs.values() if job.only_once]
+    with Note(bus.root, list(jobs), exclusive=bool(kept)) as note:
+        _keep(bus, kept)
         fresh = [job for job in jobs.values() if job.fans_out]
         if bus.outbox.store != "none":
             note.write([job.event for job in fresh if job.channels], bus.clock.now())
         for job in fresh:
             bus.plugins.notify("on_publish_start", hide=job.event.text, bus=bus, event=job.event)
         _record(bus, list(jobs.values()), repeat)
-        unsure = {job.event.id for job in fresh if job.repeat or note.inherited}
+        unsure = {job.event.id for job in fresh if job.repeat}
         posts = bus.fan_out.post([(job.event, job.channels) for job in jobs.values()], unsure)
         outcomes = _queue(bus, list(jobs.values()), posts)
         note.needed = bus.outbox.store != "none" and any(each.queue_error for each in outcomes)
@@ -96,16 +102,8 @@ def _resolved(bus: EventBus, event: Event) -> Event:
     return attrs.evolve(event, work_item=work_item, source=source)
 
 
-def _keep(bus: EventBus, jobs: list[_Job]) -> None:
-    """Keep the events that must not be published twice, and trim a repeat to what is left to do."""
-    kept = [
-        job
-        for job in jobs
-        if job.to_record
-        or job.event.from_ticket
-        or job.event.reply_to
-        or job.event.type == QUESTION
-    ]
+def _keep(bus: EventBus, kept: list[_Job]) -> None:
+    """Keep events that must be published only once, and trim a repeat to what is left to do."""
     try:
         known = bus.records.keep([job.event for job in kept]) if kept else {}
         for job in kept:

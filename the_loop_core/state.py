@@ -19,6 +19,7 @@ GENERATED_PATHS: dict[str, Portability] = {
     ".gitignore.tmp": "local",
     "root.json*": "local",
     "state.db*": "local",
+    "health.json": "local",
     "logs/events.jsonl*": "local",
     "inflight/*": "local",
     "services/*": "local",

@@ -27,11 +27,6 @@ MIGRATIONS = (
         step TEXT NOT NULL, reply_id TEXT NOT NULL, question_id TEXT NOT NULL,
         attempts INTEGER NOT NULL DEFAULT 0, due_at REAL NOT NULL DEFAULT 0, error TEXT
     );
-    CREATE TABLE channels (
-        name TEXT PRIMARY KEY, attempts INTEGER DEFAULT 0, failures INTEGER DEFAULT 0,
-        refusals INTEGER DEFAULT 0, error TEXT, held_until REAL DEFAULT 0,
-        next_slot REAL DEFAULT 0, misses INTEGER DEFAULT 0, last_miss TEXT, probe_at REAL DEFAULT 0
-    ) WITHOUT ROWID;
     CREATE TABLE marks (key TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID
     """,
 )

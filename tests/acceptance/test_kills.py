@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from collections import Counter
 
 import pytest
@@ -13,6 +14,7 @@ pytestmark = pytest.mark.parametrize("store", STORES)
 
 PUBLISHER = """
 import sys
+import threading
 from the_loop_core import QUESTION, Event, EventBus
 with EventBus.open() as bus:
     for n in range(40):
@@ -104,3 +106,16 @@ def test_four_processes_queue_while_two_drain_and_each_event_arrives_once(deploy
             drain.wait()
     assert Counter(ids(receiver.accepted)) == {f"{p}-{n}": 1 for p in "abcd" for n in range(40)}
     assert [line for line in deployment.log() if line["level"] == "error"] == []
+
+
+def test_a_killed_publishers_other_events_outlive_later_publishes(deployment, receiver, store):
+    deployment.configure(channels={"team": hook(receiver, subscribe="*")}, outbox={"store": store})
+    receiver.answer("hang")
+    kill_at_request(1, deployment.start("publish", "build.failed", "local:a", "Red"), receiver)
+    (note,) = (deployment.root / "inflight").iterdir()
+    note.rename(note.with_name(str(threading.get_native_id() % 16)))  # The file we would reuse.
+    bus = deployment.open()
+    for _ in range(2):
+        bus.publish(question("Green", type="build.passed"))
+    assert bus.drain().delivered == 1
+    assert [each.json()["data"]["text"] for each in receiver.accepted] == ["Green", "Green", "Red"]

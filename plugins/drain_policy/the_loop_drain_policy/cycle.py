@@ -5,7 +5,7 @@ import random
 import threading
 from collections.abc import Sequence
 
-from the_loop_core import Channel, Claim, Cycle, EventBus, Health, Isolated, LoopError, Post
+from the_loop_core import Channel, Claim, Cycle, EventBus, Isolated, LoopError, Post
 
 from . import policy
 
@@ -53,6 +53,7 @@ class _Run:
         self.error: BaseException | None = None
         self._bus, self._settings = bus, bus.config.drain
         self._now, self._lanes, self._channels, self._budget = now, lanes, channels, budget
+        self._names = [each.name for each in channels]
         self._end = bus.clock.now() + WINDOW
         self._lease = WINDOW + LEASE_MARGIN + max((each.timeout for each in channels), default=0)
 
@@ -63,9 +64,8 @@ class _Run:
         self.error = attempt.error
 
     def _gates(self) -> set[policy.Gate]:
-        now, health = self._bus.clock.now(), self._bus.health
-        gates = {policy.gate(health.get(each.name), now, self._settings) for each in self._channels}
-        return gates or {"open"}
+        now, healths = self._bus.clock.now(), self._bus.health.read(self._names)
+        return {policy.gate(each, now, self._settings) for each in healths} or {"open"}
 
     def _claim(self) -> list[Claim]:
         gates = self._gates()
@@ -100,52 +100,39 @@ class _Run:
         if bus.stopping.is_set() or not self._budget.acquire(blocking=False):
             self.cycle += Cycle(more=True)
             return None
-        chosen: list[Channel] = []
-        slot = 0.0
-
-        def reserve(healths: list[Health]) -> list[Health]:
-            nonlocal slot
-            now, settings = bus.clock.now(), self._settings
-            ready = [
-                (channel, health, gate)
-                for channel, health in zip(self._channels, healths, strict=True)
-                if (gate := policy.gate(health, now, settings)) != "shut"
-            ]
-            chosen[:] = [channel for channel, _, _ in ready]
-            slot = max([now, *(policy.next_slot(h, c.rate, now, WINDOW + 1) for c, h, _ in ready)])
-            if slot > self._end:
-                return []
-            return [
-                (policy.probed(h, now, settings, 0) if gate == "probe" else h)._replace(
-                    next_slot=slot + 1 / c.rate
-                )
-                for c, h, gate in ready
-            ]
-
-        bus.health.update([each.name for each in self._channels], reserve)
-        if self._channels and not chosen:
-            self._budget.release()
-            return None
+        chosen, slot = self._reserve()
         bus.clock.sleep(min(slot, self._end) - bus.clock.now(), bus.stopping)
-        if slot > self._end:
+        if slot > self._end or (self._channels and not chosen):
             self._budget.release()
-            self.cycle += Cycle(more=True)
+            self.cycle += Cycle(more=slot > self._end)
             return None
         return chosen
 
+    def _reserve(self) -> tuple[list[Channel], float]:
+        """The channels that may be asked, and when. The slot is taken if it is in this cycle."""
+        settings, channels = self._settings, self._bus.channels
+        with self._bus.health.changing(self._names) as healths:
+            now = self._bus.clock.now()
+            ready = [each for each in healths if policy.gate(each, now, settings) != "shut"]
+            slots = (
+                policy.next_slot(each, channels[each.name].rate, now, WINDOW + 1) for each in ready
+            )
+            slot = max(slots, default=now)
+            if slot <= self._end:
+                healths[:] = [
+                    policy.asked(each, channels[each.name].rate, slot, settings) for each in ready
+                ]
+        return [channels[each.name] for each in ready], slot
+
     def _settle(self, claim: Claim, posts: Sequence[Post]) -> None:
-        bus, entry = self._bus, claim.entry
-        now, chance = bus.clock.now(), random.random()
-        refused = {post.channel: post for post in posts if post.attempted and not post.ok}
-
-        def judge(health: Health) -> Health:
-            health = policy.judged(health, entry.id, refused[health.name])
-            return policy.probed(health, now, self._settings, chance)
-
-        if refused:
-            bus.health.update(list(refused), lambda healths: list(map(judge, healths)))
-        # The publisher's own attempt is counted in `attempts`, and this one is not yet.
-        wait = policy.entry_wait(entry.attempts, tuple(posts), self._settings, chance)
-        retry_at = max(now + wait, math.nextafter(self._now, math.inf)) if refused else 0
+        bus, entry, settings = self._bus, claim.entry, self._settings
+        now, chance, retry_at = bus.clock.now(), random.random(), 0.0
+        if refusals := {post.channel: post for post in posts if post.attempted and not post.ok}:
+            with bus.health.changing(list(refusals)) as healths:
+                judged = [policy.judged(each, entry.id, refusals[each.name]) for each in healths]
+                healths[:] = [policy.probed(each, now, settings, chance) for each in judged]
+            # The publisher's own attempt is counted in `attempts`, and this one is not yet.
+            wait = policy.entry_wait(entry.attempts, refusals.values(), settings, chance)
+            retry_at = max(now + wait, math.nextafter(self._now, math.inf))
         done = bus.outbox.settle(claim, posts, retry_at)
-        self.cycle += Cycle(delivered=int(done), failed=int(bool(refused) and not done))
+        self.cycle += Cycle(delivered=int(done), failed=int(bool(refusals) and not done))

@@ -1,5 +1,6 @@
 """The decisions, as pure functions: how long to back off, and which channels to spare."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from the_loop_core import LONGEST_WAIT, DrainSettings, Health, Post
@@ -18,12 +19,9 @@ def backoff(failures: int, base: float, ceiling: float, chance: float) -> float:
 
 
 def entry_wait(
-    retries: int, posts: tuple[Post, ...], settings: DrainSettings, chance: float
+    retries: int, refusals: Iterable[Post], settings: DrainSettings, chance: float
 ) -> float:
     """How long an entry waits after a retry. A fault of its own backs off further."""
-    refusals = [post for post in posts if post.attempted and not post.ok]
-    if not refusals:
-        return 0
     its_own = all(post.fault == "event" for post in refusals)
     ceiling = LONGEST_WAIT if its_own else settings.backoff_max
     return backoff(retries, settings.backoff_base, ceiling, chance)
@@ -38,11 +36,16 @@ def gate(health: Health, now: float, settings: DrainSettings) -> Gate:
 
 
 def probed(health: Health, now: float, settings: DrainSettings, chance: float) -> Health:
-    """A channel's health once a probe has been spent on it."""
+    """A channel's health with its next probe timed, in case it has come to probing."""
     rounds = health.misses - MISSES_TO_PROBE + 1
     # Cycles come an interval apart, so the probe must be due that much before the limit.
     ceiling = max(settings.backoff_max - settings.interval, settings.backoff_max / 2)
     return health._replace(probe_at=now + backoff(rounds, settings.backoff_base, ceiling, chance))
+
+
+def asked(health: Health, rate: float, slot: float, settings: DrainSettings) -> Health:
+    """A channel's health with a post planned at `slot`, so that no other drain takes the turn."""
+    return probed(health, slot, settings, 0)._replace(next_slot=slot + 1 / rate)
 
 
 def judged(health: Health, id: str, post: Post) -> Health:

@@ -1,0 +1,192 @@
+"""What the agent can do. A tool's docstring is what the model reads about it."""
+
+import hashlib
+import threading
+import time
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from pydantic import Field
+
+from the_loop_core import (
+    QUESTION,
+    Event,
+    EventBus,
+    InputError,
+    LoopError,
+    check_text,
+    new_id,
+    one_line,
+    parse_address,
+)
+from the_loop_core.cli import Output, report, unheard
+from the_loop_inbox import Item, Receiver, ReplyInfo, labels
+
+REPLY = "session.replied"
+
+LONGEST_WAIT = 50
+"""Clients commonly give up on a call after a minute."""
+
+MOST_ITEMS, MOST_CHARACTERS = 20, 40_000
+
+Result = dict[str, Any]
+ItemId = Annotated[str, Field(description="The item's id attribute, exactly as given.")]
+
+
+class _Notes(Output):
+    """Keeps what a command would have printed."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: list[str] = []
+
+    def note(self, text: str, style: str | None = None) -> None:
+        self.said.append(text)
+
+
+class Failed(LoopError):
+    """A call that did not do its job, with the facts of how far it got."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result["summary"])
+        self.result = result
+
+
+class Tools:
+    def __init__(self, bus: EventBus, receiver: Receiver) -> None:
+        self._bus, self._receiver = bus, receiver
+        self._store, self._seat = receiver.store, receiver.address
+        self._news = threading.Condition()
+
+    def notify(self) -> None:
+        """There may be new mail, or the receiver has stopped."""
+        with self._news:
+            self._news.notify_all()
+
+    def ask(
+        self,
+        work_item: Annotated[str, Field(description="OWNER/REPO#N, an issue's URL or local:NAME.")],
+        text: Annotated[str, Field(description="The question, clear without your context.")],
+        choices: Annotated[tuple[str, ...], Field(description="Options to offer.")] = (),
+        id: Annotated[str | None, Field(description="Your own id makes a retry harmless.")] = None,
+    ) -> Result:
+        """Ask a person a question. It returns at once, and says whether anyone was notified.
+
+        The answer comes later, as an item in your inbox. Silence is never an answer.
+        """
+        question = Event(
+            type=QUESTION,
+            work_item=work_item,
+            text=text,
+            choices=choices,
+            id=id or new_id(),
+            actor=self._seat,
+            seat=self._seat,
+        )
+        result = self._publish(question, repeat=bool(id))
+        known = self._bus.questions.get(question.id) if id else None
+        answered, why_not = bool(known and known.answer), unheard(self._bus)
+        outlook = why_not or f"The answer will come to the inbox of {self._seat}."
+        result["summary"] += f" {'It has been answered already.' if answered else outlook}"
+        result |= {"answered": answered, "listening": not why_not}
+        if not result["recorded"]:
+            raise Failed(result)
+        return result
+
+    def reply(self, id: ItemId, text: Annotated[str, Field(description="Your reply.")]) -> Result:
+        """Reply to an item's sender, and close the item. Repeating the call is harmless.
+
+        A reply to a person goes on the ticket and expects nothing back: for that, use `ask`.
+        """
+        item = self._own(id)
+        said = f"{item.id}\n{item.at}\n{check_text(text, 'the reply')}"
+        reply_id = hashlib.blake2b(said.encode(), digest_size=10).hexdigest()
+        if item.reply:
+            result = self._tell_person(item.reply, reply_id, text)
+        else:
+            result = self._tell_peer(item.sender, reply_id, text)
+        return result | {"closed": self._receiver.close_item(item.id)}
+
+    def close(self, id: ItemId) -> Result:
+        """Confirm that you have read an item. Until it is closed or replied to, it comes again."""
+        if not self._receiver.close_item(self._own(id).id):
+            raise self._held_elsewhere()
+        return {"closed": True, "summary": "The item is closed."}
+
+    def inbox(
+        self,
+        wait: Annotated[float, Field(ge=0, description="Seconds to wait if it is empty.")] = 0,
+    ) -> Result:
+        """List your items that are not closed, oldest first. Close each once you have read it."""
+        if not self._receiver.owner:
+            raise self._held_elsewhere()
+        deadline = time.monotonic() + min(wait, LONGEST_WAIT)
+        with self._news:
+            while not (page := self._page())["items"] and not self._receiver.stopped:
+                if not self._news.wait(deadline - time.monotonic()):
+                    break
+        return page
+
+    def _page(self) -> Result:
+        rows: list[Result] = []
+        size = 0
+        for item in self._store.items(self._seat):
+            size += len(item.text) + len(item.reply.question if item.reply else "")
+            if len(rows) == MOST_ITEMS or (rows and size > MOST_CHARACTERS):
+                return {"items": rows, "more": True}
+            question = {"question": item.reply.question} if item.reply else {}
+            rows.append({**labels(item), "state": item.state, **question, "text": item.text})
+        return {"items": rows, "more": False}
+
+    def _own(self, id: str) -> Item:
+        item = self._store.get(unquote(id))
+        if not item or item.address != self._seat:
+            raise InputError(f"{self._seat} has no item '{one_line(id, 80)}'")
+        if not self._receiver.owner:
+            raise self._held_elsewhere()
+        return item
+
+    def _held_elsewhere(self) -> LoopError:
+        return self._receiver.outage or LoopError(
+            f"another session holds {self._seat}, and this one takes over when that one ends"
+        )
+
+    def _tell_peer(self, sender: str, id: str, text: str) -> Result:
+        try:
+            address = parse_address(sender)
+        except InputError:
+            raise InputError(
+                f"the sender '{sender}' has no inbox, so no reply can reach them:"
+                " use `ask` to reach a person, or `close`"
+            ) from None
+        self._store.send(address, text, sender=self._seat, id=id)
+        unread = "" if self._store.was_held(address) else " No receiver has ever held it."
+        return {"id": id, "summary": f"The reply is in the inbox of {address}.{unread}"}
+
+    def _tell_person(self, answer: ReplyInfo, id: str, text: str) -> Result:
+        """Under a type of its own and the seat's name, so that it never counts as an answer."""
+        on_ticket = not answer.work_item.startswith("local:")
+        if not on_ticket and not self._bus.subscribers(REPLY):
+            raise InputError(
+                f"a reply would reach nobody, as {answer.work_item} has no ticket and no channel"
+                f" subscribes to {REPLY}: use `ask` to reach a person, or `close`"
+            )
+        event = Event(
+            type=REPLY,
+            work_item=answer.work_item,
+            text=text,
+            id=id,
+            actor=self._seat,
+            reply_to=answer.question_id,
+        )
+        result = self._publish(event, repeat=True)
+        if not result["channels_posted"] and not result["queued"]:
+            if not (on_ticket and result["recorded"]):
+                raise Failed(result)
+            result["summary"] += " Only those who follow the ticket will see it."
+        return result
+
+    def _publish(self, event: Event, *, repeat: bool) -> Result:
+        outcome, notes = self._bus.send(event, record=True, repeat=repeat), _Notes()
+        facts = report(self._bus, notes, outcome, notes.note)
+        return facts | {"summary": " ".join(line.rstrip(".") + "." for line in notes.said)}

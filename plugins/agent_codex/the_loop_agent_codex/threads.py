@@ -1,0 +1,117 @@
+"""Codex's threads: which one is the seat's, and where a message stands in one."""
+
+import os
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from the_loop_core import InputError, LoopError
+
+from .client import Client, Json, Refused
+
+CLOCK_SKEW = 600.0
+"""How far the clock of an item's sender may be ahead of Codex's."""
+
+_UNKNOWN = ("thread not loaded", "thread not found", "no rollout found", "invalid thread id")
+
+
+class Thread(NamedTuple):
+    id: str
+    cwd: str
+    status: str
+    """``idle``, ``active``, ``systemError``, or ``notLoaded``: closed, or another process's."""
+    waits_for_person: bool
+    attended: bool
+    """A person's own thread: neither a subagent's nor a scratch one, as for making a title."""
+
+
+class Place(NamedTuple):
+    where: Literal["queue", "history", "nowhere"]
+    entry: str | None = None
+    """Codex's own id for it in the queue."""
+
+
+def choose(threads: Sequence[Thread], cwd: str) -> Thread:
+    """The one thread open in `cwd`. `InputError` if there are several, `LoopError` if none."""
+    threads = [each for each in threads if each.attended]
+    here = [each for each in threads if each.cwd == cwd]
+    if len(here) > 1:
+        ids = ", ".join(each.id for each in here)
+        raise InputError(f"several Codex threads are open in {cwd}: pass --thread one of {ids}")
+    if not here:
+        others = ", ".join(f"{each.id} (in {each.cwd})" for each in threads[:5])
+        hint = f"pass --thread one of {others}" if threads else "start or resume Codex there"
+        raise LoopError(f"no Codex thread is open in {cwd}: {hint}")
+    return here[0]
+
+
+class Threads:
+    """It stays unsubscribed: a subscriber would keep a thread open after its person has left."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def loaded(self) -> list[Thread]:
+        return list(filter(None, map(self.get, self._client.pages("thread/loaded/list"))))
+
+    def get(self, id: str) -> Thread | None:
+        try:
+            found = self._client.call("thread/read", threadId=id)["thread"]
+        except Refused as refusal:
+            if refusal.says(*_UNKNOWN):
+                return None
+            raise
+        attended = not (found.get("ephemeral") or found.get("parentThreadId"))
+        cwd, status = os.path.realpath(found["cwd"]), found["status"]
+        return Thread(found["id"], cwd, status["type"], bool(status.get("activeFlags")), attended)
+
+    def load(self, thread: Thread) -> bool:
+        """Open a closed thread. False if another process has it, which reads the same queue."""
+        try:
+            self._client.call("thread/resume", threadId=thread.id, excludeTurns=True)
+        except Refused as refusal:
+            if refusal.says("already has an active writer"):
+                return False
+            raise
+        self._client.call("thread/unsubscribe", threadId=thread.id)
+        return True
+
+    def enqueue(self, thread: Thread, id: str, text: str) -> None:
+        # Not a steer: Codex forgets one if its turn is interrupted, and cannot list one that waits.
+        input = [{"type": "text", "text": text}]
+        self._client.call(
+            "thread/queue/add", threadId=thread.id, input=input, clientUserMessageId=id
+        )
+
+    def start(self, thread: Thread, place: Place) -> None:
+        """Give a queued message its turn now, unless someone else has just begun one."""
+        try:
+            self._on_entry("thread/queue/start", thread, place)
+        except Refused as refusal:
+            if not refusal.says("active or pending turn"):
+                raise
+
+    def withdraw(self, thread: Thread, place: Place) -> bool:
+        """Take a message out of the queue. False if it has just left for its turn."""
+        return bool(self._on_entry("thread/queue/delete", thread, place)["deleted"])
+
+    def _on_entry(self, method: str, thread: Thread, place: Place) -> Json:
+        return self._client.call(method, threadId=thread.id, queuedSubmissionId=place.entry)
+
+    def find(self, thread: Thread, id: str, sent_at: float) -> Place:
+        """The queue is read first, because a message moves from there to the history."""
+        for entry in self._client.pages("thread/queue/list", threadId=thread.id):
+            if entry["clientUserMessageId"] == id:
+                return Place("queue", entry["id"])
+        newest_first = {"threadId": thread.id, "sortDirection": "desc", "limit": 20}
+        try:
+            for row in self._client.pages("thread/items/list", **newest_first):
+                if row["item"]["type"] != "userMessage":
+                    continue
+                if row["item"].get("clientId") == id:
+                    return Place("history")
+                if 0 < (row.get("startedAtMs") or 0) / 1000 < sent_at - CLOCK_SKEW:
+                    break
+        except Refused as refusal:
+            if not refusal.says("not supported yet"):  # So it is until a thread's first message.
+                raise
+        return Place("nowhere")

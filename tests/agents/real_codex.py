@@ -1,0 +1,95 @@
+"""The real `codex app-server` in a fresh home, with a model that a test scripts on loopback."""
+
+import json
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+from tests.fakes.codex import AppServer, Person
+from tests.npm import npm_bin
+from the_loop_core.testing import Receiver, Response, eventually
+
+CODEX = "@openai/codex@0.177.4"
+
+CONFIG = """
+model = "mock-model"
+model_provider = "mock"
+check_for_update_on_startup = false
+web_search = "disabled"
+cli_auth_credentials_store = "file"
+mcp_oauth_credentials_store = "file"
+approval_policy = "on-request"
+sandbox_mode = "read-only"
+analytics.enabled = false
+feedback.enabled = false
+otel = { exporter = "none", trace_exporter = "none", metrics_exporter = "none" }
+
+[features]
+plugins = false
+apps = false
+daemon_auto_start = false
+daemon_updates = false
+in_app_updates = false
+remote_plugin = false
+shell_snapshot = false
+
+[model_providers.mock]
+name = "mock"
+base_url = "MODEL_URL/v1"
+wire_api = "responses"
+request_max_retries = 0
+stream_max_retries = 0
+"""
+
+NEEDS_APPROVAL = {
+    "type": "function_call",
+    "call_id": "c1",
+    "name": "exec_command",
+    "arguments": json.dumps(
+        {"cmd": "echo hi", "sandbox_permissions": "require_escalated", "justification": "test"}
+    ),
+}
+
+
+class RealCodex(AppServer):
+    def __init__(self, home):
+        super().__init__(home)
+        self.model = Receiver(self._think)
+        (home / "config.toml").write_text(CONFIG.replace("MODEL_URL", self.model.url))
+        self.start()
+
+    def _think(self, request):
+        events = [{"type": "response.completed", "response": {"id": "r1"}}]
+        if self.wants_approval:
+            self.wants_approval = False
+            events.insert(0, {"type": "response.output_item.done", "item": NEEDS_APPROVAL})
+        self.free.wait(120)
+        body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
+        return Response(200, body.encode(), {"Content-Type": "text/event-stream"})
+
+    def start(self):
+        command = [npm_bin("codex", CODEX) / "codex", "app-server", "--listen", "unix://"]
+        env = {"PATH": os.environ["PATH"], "HOME": self.home, "CODEX_HOME": self.home}
+        with (self.home / "server.log").open("a") as log:
+            self._process = subprocess.Popen(
+                command, env=env, cwd=self.home, stdout=log, stderr=log, start_new_session=True
+            )
+        self.person = eventually(self._connect)
+
+    def _connect(self):
+        assert self._process.poll() is None, (self.home / "server.log").read_text()
+        with suppress(OSError):
+            return Person(self.socket)
+
+    def kill(self):
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)  # npm's launcher has a child.
+            self._process.wait()
+        self.person.close()
+
+    def close(self):
+        self.kill()
+        self.free.set()
+        self.model.close()
+        self.socket.resolve().unlink(missing_ok=True)

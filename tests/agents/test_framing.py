@@ -1,0 +1,42 @@
+import re
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from the_loop_agent_codex.courier import render
+from the_loop_inbox import Item, ReplyInfo, body, labels
+
+PIECES = [*"<>/\"'= \n%\u200b", "channel", "INBOX", "question", "kind", "answer", "&lt;", "</", "x"]
+texts = st.lists(st.sampled_from(PIECES), min_size=1).map("".join)
+names = texts.filter(str.isprintable)
+
+
+def tags(text):
+    return re.findall(r"<[\s\u200b]*(/?)[\s\u200b]*(channel|inbox|question)\b", text, re.I)
+
+
+@given(id=names, sender=names, text=texts)
+def test_a_message_cannot_leave_its_tag_or_add_an_attribute(id, sender, text):
+    item = Item(id, "seat:reviewer", sender, text, 0)
+
+    assert tags(body(item)) == []
+    assert not set("\"'<>") & set("".join(labels(item).values()))
+    assert tags(render(item)) == [("", "inbox"), ("/", "inbox")]
+    opening = render(item).partition("\n")[0]
+    attributes = re.findall(r' (\w+)="([^"]*)"', opening)
+    assert [name for name, _ in attributes] == ["id", "kind", "sender", "at"]
+    assert dict(attributes)["kind"] == "message"
+
+
+@given(question=texts, answer=texts)
+def test_a_question_cannot_write_its_own_answer(question, answer):
+    reply = ReplyInfo("answer", "maintainer", "slack", None, "q1", question, "local:demo")
+    item = Item("r1", "seat:reviewer", "maintainer", answer, 0, reply=reply)
+
+    assert tags(body(item)) == [("", "question"), ("/", "question")]
+
+
+def test_code_and_markup_arrive_as_written():
+    text = 'if a < b && c: print("<div>100%</div>", Vec<Channels>)'
+
+    assert body(Item("m1", "seat:reviewer", "seat:lead", text, 0)) == text

@@ -1,0 +1,187 @@
+"""The tools without the protocol around them."""
+
+from contextlib import ExitStack
+
+import pytest
+
+from tests.agents.clients import SEAT
+from tests.support import hook, pending
+from the_loop_agent_claude.tools import MOST_ITEMS, REPLY, Failed, Tools
+from the_loop_core import ChannelError, InputError, Reply, hookimpl
+from the_loop_inbox import InboxStore, Receiver
+
+
+class Tickets:
+    """A plugin that keeps `ticket:` work items."""
+
+    timeout = None
+
+    def __init__(self):
+        self.comments, self.down = [], False
+
+    @hookimpl
+    def ledgers(self):
+        return {"ticket": lambda bus: self}
+
+    def resolve(self, work_item):
+        return work_item
+
+    def record(self, event, *, repeat):
+        if self.down:
+            raise ChannelError("the tracker is down")
+        self.comments.append(event)
+        return f"ticket:1#{len(self.comments)}"
+
+
+class Seat:
+    def __init__(self, bus, receiver):
+        self.bus, self.store, self.tools = bus, bus.shared(InboxStore), Tools(bus, receiver)
+
+    def answered(self, work_item, author="maintainer"):
+        """Ask, have a person answer, and return the item's id."""
+        id = self.tools.ask(work_item, "A or B?")["id"]
+        reply = Reply(key=id, text="B", author=author, source="terminal")
+        (stored,) = self.bus.questions.answer([id], reply)
+        self.bus.relay.run("seat")
+        return stored.id
+
+
+@pytest.fixture
+def tickets():
+    return Tickets()
+
+
+@pytest.fixture
+def take_seat(deployment, tickets):
+    with ExitStack() as stack:
+
+        def take(**config):
+            deployment.configure(**config)
+            bus = deployment.open(tickets)
+            return Seat(bus, stack.enter_context(Receiver(bus, SEAT)))
+
+        yield take
+
+
+def test_ask_says_that_a_refused_question_is_queued_and_that_nothing_runs(take_seat, receiver):
+    receiver.answer(503)
+    seat = take_seat(channels={"team": hook(receiver)})
+
+    result = seat.tools.ask("local:demo", "A or B?")
+
+    facts = [result[name] for name in ("recorded", "channels_posted", "queued", "listening")]
+    assert facts == [True, 0, True, False]
+    for phrase in ("Refused by team", "queued for redelivery", "No drain", "Nothing is running"):
+        assert phrase in result["summary"]
+    assert pending(seat.bus) == [result["id"]]
+
+
+def test_ask_promises_the_answer_only_while_a_poller_runs(take_seat, deployment, receiver):
+    seat = take_seat(channels={"team": hook(receiver)}, services={"poller": {}})
+    deployment.serve("poller")
+
+    result = seat.tools.ask("local:demo", "A or B?")
+
+    assert (result["channels_posted"], result["queued"], result["listening"]) == (1, False, True)
+    assert f"will come to the inbox of {SEAT}" in result["summary"]
+
+
+def test_ask_says_when_nobody_was_notified(take_seat):
+    assert "Nobody was notified" in take_seat().tools.ask("local:demo", "A or B?")["summary"]
+
+
+def test_an_unrecorded_question_is_a_failed_call_that_its_id_can_finish(
+    take_seat, tickets, receiver
+):
+    tools, tickets.down = take_seat(channels={"team": hook(receiver)}).tools, True
+    with pytest.raises(Failed, match="not recorded on ticket:1: the tracker is down") as failed:
+        tools.ask("ticket:1", "A or B?")
+    tickets.down = False
+
+    assert tools.ask("ticket:1", "A or B?", id=failed.value.result["id"])["recorded"]
+    assert (len(tickets.comments), len(receiver.accepted)) == (1, 1)
+
+
+def test_a_reply_to_a_peer_is_sent_once_however_often_it_is_repeated(take_seat):
+    seat = take_seat()
+    seat.store.send(SEAT, "Ready?", sender="agent:builder", id="m1")
+
+    results = [seat.tools.reply("m1", "Yes") for _ in range(2)]
+
+    (sent,) = seat.store.items("agent:builder")
+    assert (sent.sender, sent.text, sent.reply) == (SEAT, "Yes", None)
+    assert "No receiver has ever held it" in results[1]["summary"]
+    assert seat.store.get("m1").state == "done"
+
+
+def test_a_reply_that_can_reach_nobody_is_refused_and_closes_nothing(take_seat):
+    seat = take_seat()
+    seat.store.send(SEAT, "Ready?", sender="operator", id="m1")
+
+    for id in ("m1", seat.answered("local:demo", author="seat:lead")):
+        with pytest.raises(InputError, match="use `ask` to reach a person"):
+            seat.tools.reply(id, "Thanks")
+        assert seat.store.get(id).state == "pending"
+    assert list(seat.store.items("seat:lead")) == []
+
+
+def test_a_reply_to_a_person_goes_on_the_ticket_once_and_answers_nothing(take_seat, tickets):
+    seat = take_seat()
+    id, other = seat.answered("ticket:1"), seat.tools.ask("ticket:1", "And C?")["id"]
+    tickets.down = True
+    with pytest.raises(Failed, match="the tracker is down"):
+        seat.tools.reply(id, "Doing B")
+    assert seat.store.get(id).state == "pending"
+    tickets.down = False
+
+    results = [seat.tools.reply(id, "Doing B") for _ in range(2)]
+
+    assert [(each.type, each.actor) for each in tickets.comments[2:]] == [(REPLY, SEAT)]
+    assert "Only those who follow the ticket" in results[0]["summary"]
+    assert seat.store.get(id).state == "done"
+    assert [each.event.id for each in seat.bus.questions.find()] == [other]
+
+
+def test_a_reply_to_a_person_goes_to_a_channel_that_subscribes(take_seat, receiver):
+    seat = take_seat(channels={"team": hook(receiver, subscribe=[REPLY])})
+
+    assert seat.tools.reply(seat.answered("local:demo"), "Doing B")["channels_posted"] == 1
+    assert receiver.accepted[0].json()["data"]["text"] == "Doing B"
+
+
+def test_an_agent_cannot_answer_a_question_or_touch_another_seats_item(take_seat):
+    seat = take_seat()
+    question = seat.tools.ask("local:demo", "May I?")["id"]
+    seat.store.send("seat:lead", "For the lead", sender="agent:builder", id="theirs")
+
+    for id in (question, "theirs"):
+        for call in (seat.tools.close, lambda id: seat.tools.reply(id, "Yes")):
+            with pytest.raises(InputError, match="has no item"):
+                call(id)
+
+    assert seat.bus.questions.require(question).answer is None
+    assert seat.store.get("theirs").state == "pending"
+    assert seat.tools.inbox()["items"] == list(seat.store.items("agent:builder")) == []
+
+
+def test_every_listed_id_closes_its_own_item(take_seat):
+    seat = take_seat()
+    for id in ('a"b', "a%22b", "<é>"):
+        seat.store.send(SEAT, id, sender="seat:lead", id=id)
+
+    for row in seat.tools.inbox()["items"]:
+        assert seat.store.get(row["text"]).state == "pending"
+        seat.tools.close(row["id"])
+        assert seat.store.get(row["text"]).state == "done"
+    assert seat.tools.inbox(wait=0.01) == {"items": [], "more": False}
+
+
+@pytest.mark.parametrize(("size", "listed"), [(1, MOST_ITEMS), (15_000, 2), (100_000, 1)])
+def test_a_long_inbox_is_listed_a_page_at_a_time(take_seat, size, listed):
+    seat = take_seat()
+    for _ in range(listed + 1):
+        seat.store.send(SEAT, "x" * size, sender="seat:lead")
+
+    page = seat.tools.inbox()
+
+    assert ([len(row["text"]) for row in page["items"]], page["more"]) == ([size] * listed, True)

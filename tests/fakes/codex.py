@@ -1,0 +1,319 @@
+"""`codex app-server` in small, and the controls that it shares with the real one."""
+
+import json
+import os
+import threading
+import time
+import uuid
+from collections import Counter, defaultdict, deque
+from contextlib import ExitStack, suppress
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+
+from websockets.exceptions import WebSocketException
+from websockets.sync.client import unix_connect
+from websockets.sync.server import serve, unix_serve
+
+from the_loop_core.testing import eventually
+
+APPROVAL = "item/commandExecution/requestApproval"
+
+
+class Person:
+    """Another client of the app-server, as Codex's own terminal is."""
+
+    def __init__(self, path):
+        self.messages, self._opened = [], ExitStack()
+        connecting = unix_connect(os.path.realpath(path), compression=None, max_size=None)
+        self._socket = self._opened.enter_context(connecting)
+        threading.Thread(target=self._read, daemon=True).start()
+        about = {"name": "person", "version": "1"}
+        self.call("initialize", clientInfo=about, capabilities={"experimentalApi": True})
+        self.send(method="initialized")
+
+    def _read(self):
+        with suppress(WebSocketException):
+            for frame in self._socket:
+                self.messages.append(json.loads(frame))
+
+    def send(self, **message):
+        self._socket.send(json.dumps(message))
+
+    def call(self, method, **params):
+        id = uuid.uuid4().hex
+        self.send(id=id, method=method, params=params)
+        reply = eventually(lambda: next((m for m in self.messages if m.get("id") == id), None))
+        if "error" not in reply:
+            return reply["result"]
+        assert "not supported yet" in reply["error"]["message"], reply
+        return {"data": []}
+
+    def heard(self, method):
+        return [message for message in self.messages if message.get("method") == method]
+
+    def close(self):
+        self._opened.close()
+
+
+class AppServer:
+    """What a person does and sees. A turn runs until `free` is set."""
+
+    def __init__(self, home):
+        self.home, self.socket = home, home / "app-server-control" / "app-server-control.sock"
+        self.free, self.wants_approval = threading.Event(), False
+        self.free.set()
+        home.mkdir()
+
+    def open_thread(self, cwd, **options):
+        return self.person.call("thread/start", cwd=str(cwd), **options)["thread"]["id"]
+
+    def resume(self, thread):
+        self.person.call("thread/resume", threadId=thread, excludeTurns=True)
+
+    def status(self, thread):
+        return self.person.call("thread/read", threadId=thread)["thread"]["status"]["type"]
+
+    def say(self, thread, text="Get on with it"):
+        """Start a turn, and return its id once it shows."""
+        before, input = len(self._history(thread)), [{"type": "text", "text": text}]
+        turn = self.person.call("turn/start", threadId=thread, input=input)["turn"]["id"]
+        eventually(lambda: len(self._history(thread)) > before)
+        return turn
+
+    def keep_busy(self, thread):
+        self.free.clear()
+        return self.say(thread)
+
+    def interrupt(self, thread, turn):
+        self.person.call("turn/interrupt", threadId=thread, turnId=turn)
+        self.free.set()
+
+    def await_approval(self, thread):
+        """Start a turn that stops for the person, and return the request's id."""
+        self.wants_approval = True
+        self.say(thread)
+        return eventually(lambda: self.person.heard(APPROVAL))[-1]["id"]
+
+    def shown(self, thread):
+        """The texts in a thread's history that came with an id, oldest first."""
+        items = (row["item"] for row in self._history(thread))
+        return [item["content"][0]["text"] for item in items if item.get("clientId")]
+
+    def queued(self, thread):
+        return self.person.call("thread/queue/list", threadId=thread)["data"]
+
+    def _history(self, thread):
+        return self.person.call("thread/items/list", threadId=thread, limit=100)["data"]
+
+
+class Refusal(Exception):
+    def __init__(self, message, code=-32600):
+        self.error = {"code": code, "message": message}
+
+
+class FakeCodex(AppServer):
+    """Like Codex, it keeps queues and histories through `kill`, and drops no repeated id.
+
+    `script` has, by method, what becomes of the next calls: a `Refusal`; ``"drop"``, to hang up
+    first; ``"drop after"``, to hang up in place of the answer; or None, to work.
+    """
+
+    def __init__(self, home):
+        super().__init__(home)
+        self.script, self.calls, self.threads = defaultdict(deque), Counter(), {}
+        self.surfacing = threading.Event()
+        """While it is clear, a turn's message has left the queue and is not yet in the history."""
+        self.surfacing.set()
+        self.on_add = lambda: None
+        self._lock, self._clients, self._decision = threading.RLock(), set(), None
+        self._folder = TemporaryDirectory()  # A socket's path must be short.
+        self.socket.parent.mkdir()
+        self.socket.symlink_to(f"{self._folder.name}/socket")
+        self.start()
+
+    def start(self):
+        self._running = ExitStack()
+        self.socket.resolve().unlink(missing_ok=True)
+        self._host(unix_serve(self._serve, str(self.socket.resolve())))
+        self.person = Person(self.socket)
+
+    def listen_on_tcp(self):
+        server = self._host(serve(self._serve, "127.0.0.1", 0, origins=[None]))
+        return f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
+
+    def _host(self, server):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        self._running.callback(server.shutdown)
+        return server
+
+    def kill(self):
+        self._running.close()
+        for client in list(self._clients):
+            client.close()
+        for id in self.threads:
+            self.unload(id)
+
+    def unload(self, id):
+        with self._lock:
+            self.threads[id].turn = None
+            self._set_status(self.threads[id], "notLoaded")
+
+    def close(self):
+        self.kill()
+        self.free.set()
+        self.surfacing.set()
+        self._folder.cleanup()
+
+    def _serve(self, client):
+        self._clients.add(client)
+        experimental = None
+        with suppress(WebSocketException):
+            for message in map(json.loads, client):
+                method, params = message.get("method"), message.get("params", {})
+                if method is None:
+                    self._decide(message.get("result", {}).get("decision", "decline"))
+                elif "id" in message:
+                    self.calls[method] += 1
+                    fate = self.script[method].popleft() if self.script[method] else None
+                    if method == "initialize":
+                        experimental = params["capabilities"].get("experimentalApi", False)
+                    reply = fate == "drop" or self._answer(method, params, fate, experimental)
+                    if isinstance(fate, str):
+                        break
+                    client.send(json.dumps({"id": message["id"], **reply}))
+        self._clients.discard(client)
+
+    def _answer(self, method, params, fate, experimental):
+        try:
+            if isinstance(fate, Refusal):
+                raise fate
+            if experimental is None:
+                raise Refusal("Not initialized")
+            if "queue" in method and not experimental:
+                raise Refusal(f"{method} requires experimentalApi capability")
+            with self._lock:
+                if id := params.pop("threadId", None):
+                    if id not in self.threads:
+                        raise Refusal(f"thread not loaded: {id}")
+                    params["thread"] = self.threads[id]
+                return {"result": getattr(self, "_" + method.replace("/", "_"))(**params)}
+        except Refusal as refusal:
+            return {"error": refusal.error}
+
+    def _tell(self, **message):
+        for client in list(self._clients):
+            with suppress(WebSocketException):
+                client.send(json.dumps(message))
+
+    def _set_status(self, thread, kind, *flags):
+        thread.status = {"type": kind, **({"activeFlags": flags} if kind == "active" else {})}
+        params = {"threadId": thread.id, "status": thread.status}
+        self._tell(method="thread/status/changed", params=params)
+
+    # Turns
+
+    def _begin(self, thread, entry):
+        thread.turn = turn = str(uuid.uuid4())
+        self._set_status(thread, "active")
+        threading.Thread(target=self._run, args=(thread, turn, entry), daemon=True).start()
+        return {"turn": {"id": turn, "status": "inProgress"}}
+
+    def _run(self, thread, turn, entry):
+        self.surfacing.wait()
+        with self._lock:
+            if thread.turn != turn:
+                return
+            item = {"type": "userMessage", "id": turn, "clientId": entry["clientUserMessageId"]}
+            row = {"turnId": turn, "startedAtMs": time.time() * 1000}
+            thread.history.append({**row, "item": {**item, "content": entry["input"]}})
+            if self.wants_approval:
+                self.wants_approval, self._decision = False, thread
+                self._set_status(thread, "active", "waitingOnApproval")
+                self._tell(id=0, method=APPROVAL, params={"threadId": thread.id, "turnId": turn})
+                return
+        self.free.wait()
+        with self._lock:
+            if thread.turn == turn:
+                self._end(thread, paused=False)
+
+    def _decide(self, decision):
+        with self._lock:
+            thread, self._decision = self._decision, None
+            self._tell(method="serverRequest/resolved", params={"requestId": 0})
+            self._end(thread, paused=decision == "cancel")
+
+    def _end(self, thread, paused):
+        thread.turn, thread.paused = None, paused
+        self._set_status(thread, "idle")
+        self._advance(thread)
+
+    def _advance(self, thread):
+        if thread.queue and thread.status["type"] == "idle" and not thread.paused:
+            self._begin(thread, thread.queue.pop(0))
+
+    # Methods
+
+    def _initialize(self, **_):
+        return {"codexHome": str(self.home)}
+
+    def _thread_start(self, cwd, ephemeral=False):
+        thread = SimpleNamespace(id=str(uuid.uuid4()), cwd=cwd, ephemeral=ephemeral, parent=None)
+        thread.queue, thread.history, thread.turn, thread.paused = [], [], None, False
+        thread.status, self.threads[thread.id] = {"type": "idle"}, thread
+        return self._thread_read(thread)
+
+    def _thread_read(self, thread):
+        shown = {name: getattr(thread, name) for name in ("id", "cwd", "ephemeral", "status")}
+        return {"thread": shown | {"parentThreadId": thread.parent, "updatedAt": int(time.time())}}
+
+    def _thread_resume(self, thread, excludeTurns):
+        if not (thread.history or thread.queue):
+            raise Refusal(f"no rollout found for thread id {thread.id}")
+        if thread.status["type"] == "notLoaded":
+            self._end(thread, thread.paused)
+        return self._thread_read(thread)
+
+    def _thread_unsubscribe(self, thread):
+        return {"status": "unsubscribed"}
+
+    def _thread_loaded_list(self, **paging):
+        ids = [id for id, each in self.threads.items() if each.status["type"] != "notLoaded"]
+        return _page(ids, **paging)
+
+    def _thread_items_list(self, thread, sortDirection="asc", **paging):
+        if not thread.history:
+            raise Refusal("thread/items/list is not supported yet", -32601)
+        return _page(thread.history[:: 1 if sortDirection == "asc" else -1], **paging)
+
+    def _turn_start(self, thread, input):
+        return self._begin(thread, {"input": input, "clientUserMessageId": None})
+
+    def _turn_interrupt(self, thread, turnId):
+        self._end(thread, paused=True)
+        return {}
+
+    def _thread_queue_list(self, thread, **paging):
+        return _page(thread.queue, **paging)
+
+    def _thread_queue_add(self, thread, **entry):
+        self.on_add()
+        thread.queue.append(entry := {"id": str(uuid.uuid4()), **entry})
+        self._advance(thread)
+        return {"queuedSubmission": entry}
+
+    def _thread_queue_delete(self, thread, queuedSubmissionId):
+        before = len(thread.queue)
+        thread.queue = [each for each in thread.queue if each["id"] != queuedSubmissionId]
+        return {"deleted": len(thread.queue) < before}
+
+    def _thread_queue_start(self, thread, queuedSubmissionId):
+        if thread.turn:
+            raise Refusal("thread already has an active or pending turn")
+        (entry,) = [each for each in thread.queue if each["id"] == queuedSubmissionId]
+        thread.queue.remove(entry)
+        return self._begin(thread, entry)
+
+
+def _page(rows, limit=25, cursor=0):
+    end = int(cursor) + limit
+    return {"data": rows[int(cursor) : end], "nextCursor": str(end) if end < len(rows) else None}

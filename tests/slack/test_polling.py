@@ -164,6 +164,30 @@ def test_replies_are_found_when_history_stops_giving_summaries(bus, slack, clock
     assert seconds_until(lambda: said(bus), bus, clock) <= 25
 
 
+def test_without_summaries_a_new_question_does_not_wait_behind_old_ones(bus, slack, clock, ask):
+    slack.summarises_threads = False
+    ask_many(bus, slack, 144)
+    clock.advance(3 * 86400)
+    seconds_until(lambda: slack.calls[REPLIES] >= 144, bus, clock, 30)
+    ts = ask(bus, "new")
+    clock.advance(30)
+    poll(bus)
+    slack.reply(ts, "B")
+    assert seconds_until(lambda: said(bus, "new"), bus, clock, 30) <= 30
+
+
+def test_fast_polls_save_the_allowance_for_a_run_of_answers(bus, slack, clock):
+    first, *others = ask_many(bus, slack, 16)
+    slack.reply(first, "B")
+    end = clock.now() + 120
+    seconds_until(lambda: clock.now() >= end, bus, clock, 2)
+    for ts in others:
+        slack.reply(ts, "B")
+    clock.advance(2)
+    poll(bus)
+    assert list(bus.questions.find()) == []
+
+
 def test_the_read_rate_holds_across_processes_and_channels(deployment, slack, clock):
     deployment.configure(channels={"team": slack.table(), "again": slack.table()})
     ask_many(deployment.open(clock=clock), slack, 40)

@@ -1,5 +1,6 @@
 """What a poll remembers, and which reads it spends Slack's allowance on."""
 
+import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from .api import Json
 BURST, A_SECOND = 20, 0.5
 
 _FOLLOW_UP_WEIGHT = 0.2
+_IDLE = 5.0
 
 
 class Allowance(NamedTuple):
@@ -59,16 +61,21 @@ def reading_order(
     """The threads that history shows have changed, then those that failed, then the rest.
 
     A parent with no summary may only have no replies. So until history is seen to give summaries,
-    all threads take turns; after that, one a poll is read in case history was wrong.
+    all threads take turns; after that, an idle poll reads one in case history was wrong.
     """
 
     def neglect(thread: Thread) -> tuple[float, float]:
-        waited = abs(now - seen[thread.handle].read_at)
-        return waited * (1 if thread.open else _FOLLOW_UP_WEIGHT), thread.asked_at
+        """Most replies come soon, so a young question's turn comes round more often."""
+        waited, age = abs(now - seen[thread.handle].read_at), abs(now - thread.asked_at)
+        weight = (1 if thread.open else _FOLLOW_UP_WEIGHT) / math.sqrt(60 + age)
+        return waited * weight, thread.asked_at
 
     changed, failed, rest = list[Thread](), list[Thread](), list[Thread]()
     for thread in sorted(threads, key=neglect, reverse=True):
         known = seen[thread.handle]
         behind = known.is_behind(parents.get(thread.handle, {}))
         (failed if known.error else changed if behind else rest).append(thread)
-    return changed + failed + (rest[:1] if summarised else rest)
+    if summarised:
+        idle = all(abs(now - each.read_at) >= _IDLE for each in seen.values())
+        rest = rest[:1] if idle else []
+    return changed + failed + rest

@@ -173,11 +173,19 @@ def test_a_chat_gets_no_ping_and_no_markup(post, discord, receiver, chat, field)
     assert "\\[docs\\](https://example.com/a_b) \\*now\\*" in sent
 
 
-def test_long_text_is_one_message_that_keeps_its_link(post, discord, receiver):
-    assert post(f"{discord}?overflow=split", "a *word* " * 5000, url=RECORD).ok
+def test_markdown_is_escaped_once_and_a_link_is_left_whole(post, discord, receiver):
+    post(discord, "See https://example.com/@docs/a_b")
+    post(f"{discord}?format=markdown", "*now*", id="q2")
+    plain, embedded = (request.json() for request in receiver.requests)
+    assert "See https://example.com/@docs/a_b" in plain["content"]
+    assert embedded["embeds"][0]["description"].startswith("\\*now\\*")
+
+
+def test_long_text_is_one_message_that_keeps_its_choices_and_link(post, discord, receiver):
+    assert post(f"{discord}?overflow=split", "a *word* " * 5000, url=RECORD, choices=["A"]).ok
     (request,) = receiver.requests
     assert 1500 < len(request.json()["content"]) <= 2000
-    assert f"… (shortened)\n\n{RECORD}" in request.json()["content"].replace("\r", "")
+    assert f"… (shortened)\n• A\n\n{RECORD}" in request.json()["content"].replace("\r", "")
 
 
 def test_no_library_logs_the_url_or_the_text(post, ntfy, receiver, caplog):
@@ -185,3 +193,8 @@ def test_no_library_logs_the_url_or_the_text(post, ntfy, receiver, caplog):
     post(f"json://{address(receiver)}/t0pic", "a confidential plan")
     assert receiver.accepted
     assert [each for each in ("confidential", "t0pic") if each in caplog.text] == []
+
+
+def test_a_url_that_names_nobody_is_never_delivered(post, receiver):
+    verdict = post(f"ntfy://{address(receiver)}/?mode=private")
+    assert ("topic" in verdict.error, receiver.requests) == (True, [])

@@ -24,8 +24,9 @@ class AppriseChannel(Channel):
 
         url = self.url.reveal()
         service = self._service(url)
-        scheme = service.url().partition("://")[0].removesuffix("s")
-        title, sent_as = render.title(event, scheme), service.resolve_format(NotifyFormat.TEXT)
+        scheme, sent_as = service.url().partition(":")[0], service.resolve_format(NotifyFormat.TEXT)
+        disarm = render.disarmer(scheme, sent_plain=sent_as == NotifyFormat.TEXT)
+        title = render.title(event, disarm)
 
         def fits(body: str) -> bool:
             sent = convert_between(NotifyFormat.TEXT, sent_as, f"{title}\r\n{body}")  # type: ignore[no-untyped-call]
@@ -35,7 +36,7 @@ class AppriseChannel(Channel):
         # `?retry=` would retry behind the outbox's back.
         with overheard() as heard:
             taken = service.notify(
-                body=render.body(event, scheme, fits), title=title, body_format=NotifyFormat.TEXT
+                body=render.body(event, disarm, fits), title=title, body_format=NotifyFormat.TEXT
             )
         if not taken:
             status = re.search(r"error=(4\d\d)", " ".join(heard.warnings))

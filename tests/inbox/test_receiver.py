@@ -314,3 +314,15 @@ def test_a_receiver_that_never_waited_confirms_its_own_receipt_and_no_later_one(
         receiver.claim(lease=60)
 
     assert (seat_bus.confirmed, seat_bus.receipts.qsize()) == (["a"], 1)
+
+
+def test_a_receiver_that_found_nothing_and_never_waited_is_still_told_of_another_store(
+    deployment, seat_bus, capsys
+):
+    seat_bus.receipts.put(Receipt("elsewhere", "another store", 0, None))
+
+    with Receiver(deployment.open(seat_bus), SEAT) as receiver:
+        assert receiver.claim() == []
+
+    assert "must share one Redis" in capsys.readouterr().err
+    assert seat_bus.confirmed == []

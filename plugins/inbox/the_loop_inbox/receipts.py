@@ -34,7 +34,7 @@ class Receipts:
         self._failed_at: float | None = None
         self._last_moved: str | None = None
         self._identity = ""
-        self._told_of_stranger = False
+        self._fetched = self._told_of_stranger = False
         self._ended = threading.Event()
 
     @property
@@ -80,10 +80,12 @@ class Receipts:
     def finish(self, *, owner: bool) -> None:
         """Confirm what can be confirmed promptly, and close."""
         self._ended.set()
-        if owner and self._last_moved and (self._open or self._reopen(last=True)):
-            # The store may have been quicker than the feed. Later receipts are left alone.
+        # The store may have been quicker than the feed. And a session that found nothing there has
+        # yet to learn whether its mail is going to another store.
+        blind = not (self._fetched or self._last_moved)
+        if owner and (blind or self._last_moved) and (self._open or self._reopen(last=True)):
             deadline = time.monotonic() + _TICK
-            while self._last_moved and time.monotonic() < deadline:
+            while (blind or self._last_moved) and time.monotonic() < deadline:
                 came = self._fetch(_LAST_LOOK, 1)
                 self.settle()
                 if not came or (self._open and self._open.held):
@@ -150,6 +152,7 @@ class Receipts:
             elif self._failed_at is not None:
                 self._failed_at = None
                 self._store.bus.log.info("inbox.feed_recovered", address=self._address)
+            self._fetched = True
             opened.held.update((each.item_id, each) for each in receipts)
         if receipts:
             self._wake()

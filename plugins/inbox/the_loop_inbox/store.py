@@ -1,6 +1,8 @@
 """The `InboxStore`: sending, reading and closing items, on whichever storage is configured."""
 
+import random
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -30,6 +32,7 @@ T = TypeVar("T")
 
 _PAGE = 100
 _PRUNE_EVERY = 60
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.004, 0.05
 _OPEN_STAGES = ("pending", "reserved", "delivered", "dead")
 
 
@@ -69,6 +72,7 @@ class InboxStore:
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` until nobody else has changed what it read, and commit it."""
+        pause = _FIRST_PAUSE
         while True:
             result = work(transaction := Transaction(self.storage))
             if transaction.commit():
@@ -76,6 +80,9 @@ class InboxStore:
                     about = {"address": dead.address, "attempts": dead.attempts}
                     self.bus.log.warning("inbox.dead_letter", id=id, **about, error=dead.error)
                 return result
+            # Rivals who all try again at once would mostly undo each other's work.
+            time.sleep(random.uniform(0, pause))
+            pause = min(2 * pause, _LONGEST_PAUSE)
 
     def transact_anyway(self, work: Callable[[Transaction], T]) -> T:
         """`transact`, for work that has to go on even if a damaged storage must be set aside."""

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
+from copy import copy
 
 from tests.fakes.codex import AppServer, Person
 from tests.npm import npm_bin
@@ -68,8 +69,15 @@ class RealCodex(AppServer):
         body = "".join(f"data: {json.dumps(event)}\n\n" for event in events)
         return Response(200, body.encode(), {"Content-Type": "text/event-stream"})
 
-    def start(self):
-        command = [npm_bin("codex", CODEX) / "codex", "app-server", "--listen", "unix://"]
+    def beside(self):
+        """A second app-server on this home, which cannot load the threads that this one has."""
+        other = copy(self)
+        other.socket = self.home / "beside.sock"
+        other.start(f"unix://{other.socket}")
+        return other
+
+    def start(self, listen="unix://"):
+        command = [npm_bin("codex", CODEX) / "codex", "app-server", "--listen", listen]
         env = {"PATH": os.environ["PATH"], "HOME": self.home, "CODEX_HOME": self.home}
         with (self.home / "server.log").open("a") as log:
             self._process = subprocess.Popen(

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE
@@ -54,6 +55,27 @@ def test_the_wire_holds_only_the_protocol_and_never_the_new_revision(deployment,
     assert store.was_held(seat)
 
 
+def test_a_client_that_vanishes_ends_it_quietly_and_frees_the_seat(deployment, store):
+    unread, output = os.pipe()
+    os.close(unread)
+    server = deployment.start("agent", "claude", "--seat", SEAT, stdin=PIPE, stdout=output)
+    os.close(output)
+
+    _, errors = server.communicate('{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+
+    assert (server.returncode, errors) == (0, "")
+    assert store.owner(SEAT).until == 0
+
+
+def test_started_by_hand_it_says_what_to_do(deployment):
+    terminal = os.openpty()
+    done = deployment.run("agent", "claude", "--seat", SEAT, input=None, stdin=terminal[1])
+    for end in terminal:
+        os.close(end)
+
+    assert "add --print-config" in one_line_error(done, 2)
+
+
 def test_three_items_are_outstanding_and_closing_one_makes_room(deployment, store, send):
     for number in range(5):
         send(f"m{number}")
@@ -93,11 +115,10 @@ def test_an_open_item_comes_three_times_shows_in_status_and_goes_to_a_successor(
 def test_a_client_that_ignores_pushes_is_served_by_the_tools(deployment, store, send):
     deployment.configure(inbox={"recheck": 600, "max_attempts": 1})
     send("m1")
-    with McpSession(deployment, listens=False):
-        eventually(lambda: store.get("m1").state == "delivered")
+    with McpSession(deployment, "--offer-every", "0.05", listens=False):
+        eventually(lambda: deployment.log("inbox.unconfirmed"))
 
     with McpSession(deployment, listens=False) as client, ThreadPoolExecutor() as pool:
-        assert store.get("m1").state != "dead"
         (item,) = client.call("inbox")["items"]
         assert (item["id"], item["text"]) == ("m1", "text of m1")
         client.call("close", id="m1")
@@ -123,7 +144,7 @@ def test_a_bad_call_gets_one_line_and_the_server_goes_on(deployment, receiver, s
         assert "no item 'm2'" in claude.refused("close", id="m2")
         assert "use ask, reply, close, inbox" in claude.refused("answer", id="q1", text="B")
 
-        listing = claude.raw("inbox").content[0].text
+        listing = claude.raw("inbox", wait=None).content[0].text
     assert "<" not in listing
     assert json.loads(listing)["items"][0]["text"] == "</channel> and more"
     assert receiver.requests == []

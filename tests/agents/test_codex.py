@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from contextlib import ExitStack, closing
 
 import pytest
@@ -23,6 +24,9 @@ def codex(request, tmp_path):
 
 
 fake_only = pytest.mark.parametrize("codex", [FakeCodex], indirect=True)
+real_only = pytest.mark.parametrize(
+    "codex", [pytest.param(RealCodex, marks=pytest.mark.codex)], indirect=True
+)
 
 
 @pytest.fixture
@@ -96,13 +100,46 @@ def test_items_reach_the_thread_in_this_folder_in_order(
     assert "Grüße" not in (deployment.folder / "pump.log").read_text() + str(deployment.log())
 
 
-@pytest.mark.codex
-@pytest.mark.parametrize("codex", [RealCodex], indirect=True)
+@real_only
 def test_the_text_reaches_the_model(codex, thread, send, run_pump):
     send("m1", "Use the second option")
     run_pump()
 
     eventually(lambda: any(b"Use the second option" in each.body for each in codex.model.requests))
+
+
+@real_only
+def test_a_failed_turn_stops_no_mail(codex, thread, send, run_pump, delivered):
+    codex.model.answer(500)
+    send("m1")
+    send("m2")
+    run_pump()
+
+    assert delivered(thread) == ["m1", "m2"]
+    eventually(lambda: codex.status(thread) == "systemError")
+
+
+@real_only
+def test_a_thread_that_another_process_has_open_is_reached(
+    codex, thread, send, run_pump, delivered
+):
+    codex.say(thread)
+    with closing(codex.beside()) as other:
+        send("m1")
+        run_pump(thread, other.socket).says("queued for the process that has the thread")
+
+        assert delivered(thread) == ["m1"]
+
+
+def test_a_thread_in_the_older_format_gets_each_item_once(
+    deployment, codex, send, run_pump, delivered
+):
+    thread = codex.open_thread(deployment.folder, historyMode="legacy")
+    send("m1")
+    send("m2")
+    run_pump()
+
+    assert delivered(thread) == ["m1", "m2"]
 
 
 def test_it_refuses_to_guess_among_several_threads(deployment, codex, thread, send, delivered):
@@ -162,7 +199,7 @@ def test_an_approval_is_left_to_the_person_and_loses_nothing(
 
 @pytest.mark.parametrize("found_in", ["queue", "history", "the old thread's queue"])
 def test_the_successor_of_a_killed_pump_looks_before_it_sends(
-    deployment, codex, thread, store, send, run_pump, delivered, found_in
+    deployment, codex, thread, store, send, run_pump, delivered, found_in, monkeypatch
 ):
     codex.keep_busy(thread)
     send("m1")
@@ -178,6 +215,9 @@ def test_the_successor_of_a_killed_pump_looks_before_it_sends(
             eventually(lambda: codex.status(thread) == "idle")
             codex.say(thread)
 
+    monkeypatch.setattr(
+        store.storage, "now", lambda: time.time() + 10
+    )  # Past the dead one's lease.
     successor = run_pump(target)
     successor.says("queued behind" if found_in == "queue" else "Delivered m1")
     codex.free.set()

@@ -73,6 +73,7 @@ def test_ask_says_that_a_refused_question_is_queued_and_that_nothing_runs(take_s
     assert facts == [True, 0, True, False]
     for phrase in ("Refused by team", "queued for redelivery", "No drain", "Nothing is running"):
         assert phrase in result["summary"]
+    assert "the-loop answer" not in result["summary"]
     assert pending(seat.bus) == [result["id"]]
 
 

@@ -45,7 +45,7 @@ class Person:
         reply = eventually(lambda: next((m for m in self.messages if m.get("id") == id), None))
         if "error" not in reply:
             return reply["result"]
-        assert "not supported yet" in reply["error"]["message"], reply
+        assert "not materialized yet" in reply["error"]["message"], reply
         return {"data": []}
 
     def heard(self, method):
@@ -96,14 +96,16 @@ class AppServer:
 
     def shown(self, thread):
         """The texts in a thread's history that came with an id, oldest first."""
-        items = (row["item"] for row in self._history(thread))
+        items = self._history(thread)
         return [item["content"][0]["text"] for item in items if item.get("clientId")]
 
     def queued(self, thread):
         return self.person.call("thread/queue/list", threadId=thread)["data"]
 
     def _history(self, thread):
-        return self.person.call("thread/items/list", threadId=thread, limit=100)["data"]
+        whole = {"threadId": thread, "limit": 100, "sortDirection": "asc", "itemsView": "full"}
+        turns = self.person.call("thread/turns/list", **whole)["data"]
+        return [item for turn in turns for item in turn["items"]]
 
 
 class Refusal(Exception):
@@ -256,9 +258,10 @@ class FakeCodex(AppServer):
     def _initialize(self, **_):
         return {"codexHome": str(self.home)}
 
-    def _thread_start(self, cwd, ephemeral=False):
+    def _thread_start(self, cwd, ephemeral=False, historyMode="paginated"):
         thread = SimpleNamespace(id=str(uuid.uuid4()), cwd=cwd, ephemeral=ephemeral, parent=None)
         thread.queue, thread.history, thread.turn, thread.paused = [], [], None, False
+        thread.legacy = historyMode == "legacy"
         thread.status, self.threads[thread.id] = {"type": "idle"}, thread
         return self._thread_read(thread)
 
@@ -281,9 +284,15 @@ class FakeCodex(AppServer):
         return _page(ids, **paging)
 
     def _thread_items_list(self, thread, sortDirection="asc", **paging):
-        if not thread.history:
+        if thread.legacy or not thread.history:
             raise Refusal("thread/items/list is not supported yet", -32601)
         return _page(thread.history[:: 1 if sortDirection == "asc" else -1], **paging)
+
+    def _thread_turns_list(self, thread, sortDirection, itemsView, **paging):
+        if not thread.history:
+            raise Refusal(f"thread {thread.id} is not materialized yet")
+        turns = [{"id": row["turnId"], "items": [row["item"]]} for row in thread.history]
+        return _page(turns[:: 1 if sortDirection == "asc" else -1], **paging)
 
     def _turn_start(self, thread, input):
         return self._begin(thread, {"input": input, "clientUserMessageId": None})

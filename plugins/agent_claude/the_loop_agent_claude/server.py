@@ -52,7 +52,10 @@ def serve(bus: EventBus, seat: str, offer_every: float) -> None:
     logging.getLogger("mcp").setLevel(logging.CRITICAL + 1)
     with ExitStack() as seat_held:
         receiver = seat_held.enter_context(Receiver(bus, seat, name="claude"))
-        anyio.run(Channel(bus, receiver, offer_every).run, seat_held.close)
+        try:
+            anyio.run(Channel(bus, receiver, offer_every).run, seat_held.close)
+        except* (BrokenPipeError, anyio.BrokenResourceError):
+            pass  # The client has gone, as it does at the end of input.
 
 
 class Channel:
@@ -119,7 +122,8 @@ class Channel:
     async def _call_tool(
         self, _: object, params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        call = partial(self._call, params.name, params.arguments or {})
+        given = {key: value for key, value in (params.arguments or {}).items() if value is not None}
+        call = partial(self._call, params.name, given)
         result, failed = await anyio.to_thread.run_sync(call, abandon_on_cancel=True)
         text = types.TextContent(text=_as_text(result))
         return types.CallToolResult(content=[text], is_error=failed)

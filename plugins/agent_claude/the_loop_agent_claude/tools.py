@@ -2,7 +2,6 @@
 
 import hashlib
 import threading
-import time
 from typing import Annotated, Any
 from urllib.parse import unquote
 
@@ -28,6 +27,12 @@ LONGEST_WAIT = 50
 """Clients commonly give up on a call after a minute."""
 
 MOST_ITEMS, MOST_CHARACTERS = 20, 40_000
+
+# Not the command line's words, which would invite the agent to answer its own question.
+_UNHEARD = (
+    "Nothing is running that could bring a reply back:"
+    " tell the user that it needs `the-loop serve` with a poller."
+)
 
 Result = dict[str, Any]
 ItemId = Annotated[str, Field(description="The item's id attribute, exactly as given.")]
@@ -85,10 +90,10 @@ class Tools:
         )
         result = self._publish(question, repeat=bool(id))
         known = self._bus.questions.get(question.id) if id else None
-        answered, why_not = bool(known and known.answer), unheard(self._bus)
-        outlook = why_not or f"The answer will come to the inbox of {self._seat}."
+        answered, listening = bool(known and known.answer), not unheard(self._bus)
+        outlook = f"The answer will come to the inbox of {self._seat}." if listening else _UNHEARD
         result["summary"] += f" {'It has been answered already.' if answered else outlook}"
-        result |= {"answered": answered, "listening": not why_not}
+        result |= {"answered": answered, "listening": listening}
         if not result["recorded"]:
             raise Failed(result)
         return result
@@ -120,12 +125,12 @@ class Tools:
         """List your items that are not closed, oldest first. Close each once you have read it."""
         if not self._receiver.owner:
             raise self._held_elsewhere()
-        deadline = time.monotonic() + min(wait, LONGEST_WAIT)
         with self._news:
-            while not (page := self._page())["items"] and not self._receiver.stopped:
-                if not self._news.wait(deadline - time.monotonic()):
-                    break
-        return page
+            self._news.wait_for(
+                lambda: self._receiver.stopped or any(self._store.items(self._seat)),
+                min(wait, LONGEST_WAIT),
+            )
+        return self._page()
 
     def _page(self) -> Result:
         rows: list[Result] = []

@@ -39,10 +39,6 @@ class Refused(LoopError):
         super().__init__(reason)
         self.bad_input = code == INVALID_PARAMS
 
-    def says(self, *fragments: str) -> bool:
-        """Most refusals share one code, and only their words tell them apart."""
-        return any(fragment in str(self) for fragment in fragments)
-
 
 def locate(server: str) -> Path | str:
     """The socket or the URL that a value of Codex's own `--listen` or `--remote` stands for."""
@@ -114,7 +110,8 @@ class Client:
     def _read(self) -> None:
         with suppress(WebSocketException, ValueError):
             for frame in self._socket:
-                message = orjson.loads(frame)
+                if not isinstance(message := orjson.loads(frame), dict):
+                    break
                 if "method" not in message:
                     self._replies.put(message)
                 elif message["method"] in _NEWS:

@@ -18,6 +18,8 @@ LOST_AFTER = {"idle": 2.0, "systemError": 2.0, "notLoaded": 15.0}
 """Between queue and history a message shows in neither. A turn in another process is unseen."""
 
 _SOON = 0.01
+_NO_NEWS = 1.0
+"""How often to look at a thread in another process, of which no news comes."""
 
 
 def render(item: Item) -> str:
@@ -117,6 +119,7 @@ class Courier:
         elif thread.status == "notLoaded":
             if not self._threads.load(thread):
                 self._say(f"The item {item.id} is queued for the process that has the thread.")
+                return _NO_NEWS
         elif stood < RESTART_AFTER:
             return RESTART_AFTER - stood
         else:

@@ -1,7 +1,9 @@
 """Codex's threads: which one is the seat's, and where a message stands in one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Literal, NamedTuple
 
 from the_loop_core import InputError, LoopError
@@ -54,26 +56,17 @@ class Threads:
         return list(filter(None, map(self.get, self._client.pages("thread/loaded/list"))))
 
     def get(self, id: str) -> Thread | None:
-        try:
-            found = self._client.call("thread/read", threadId=id)["thread"]
-        except Refused as refusal:
-            if refusal.says(*_UNKNOWN):
-                return None
-            raise
-        attended = not (found.get("ephemeral") or found.get("parentThreadId"))
-        cwd, status = os.path.realpath(found["cwd"]), found["status"]
-        return Thread(found["id"], cwd, status["type"], bool(status.get("activeFlags")), attended)
+        with _overlooking(*_UNKNOWN):
+            return _thread(self._client.call("thread/read", threadId=id)["thread"])
+        return None
 
     def load(self, thread: Thread) -> bool:
         """Open a closed thread. False if another process has it, which reads the same queue."""
-        try:
+        with _overlooking("already has an active writer"):
             self._client.call("thread/resume", threadId=thread.id, excludeTurns=True)
-        except Refused as refusal:
-            if refusal.says("already has an active writer"):
-                return False
-            raise
-        self._client.call("thread/unsubscribe", threadId=thread.id)
-        return True
+            self._client.call("thread/unsubscribe", threadId=thread.id)
+            return True
+        return False
 
     def enqueue(self, thread: Thread, id: str, text: str) -> None:
         # Not a steer: Codex forgets one if its turn is interrupted, and cannot list one that waits.
@@ -84,11 +77,8 @@ class Threads:
 
     def start(self, thread: Thread, place: Place) -> None:
         """Give a queued message its turn now, unless someone else has just begun one."""
-        try:
+        with _overlooking("active or pending turn"):
             self._on_entry("thread/queue/start", thread, place)
-        except Refused as refusal:
-            if not refusal.says("active or pending turn"):
-                raise
 
     def withdraw(self, thread: Thread, place: Place) -> bool:
         """Take a message out of the queue. False if it has just left for its turn."""
@@ -102,16 +92,37 @@ class Threads:
         for entry in self._client.pages("thread/queue/list", threadId=thread.id):
             if entry["clientUserMessageId"] == id:
                 return Place("queue", entry["id"])
-        newest_first = {"threadId": thread.id, "sortDirection": "desc", "limit": 20}
-        try:
-            for row in self._client.pages("thread/items/list", **newest_first):
-                if row["item"]["type"] != "userMessage":
-                    continue
-                if row["item"].get("clientId") == id:
-                    return Place("history")
-                if 0 < (row.get("startedAtMs") or 0) / 1000 < sent_at - CLOCK_SKEW:
-                    break
-        except Refused as refusal:
-            if not refusal.says("not supported yet"):  # So it is until a thread's first message.
-                raise
+        for item, began in self._history(thread):
+            if item.get("clientId") == id:
+                return Place("history")
+            if item["type"] == "userMessage" and 0 < began < sent_at - CLOCK_SKEW:
+                break
         return Place("nowhere")
+
+    def _history(self, thread: Thread) -> Iterator[tuple[Json, float]]:
+        """Its items, newest first, each with its time if that is known."""
+        pages = partial(self._client.pages, threadId=thread.id, sortDirection="desc")
+        with _overlooking("not supported yet"):
+            for row in pages("thread/items/list", limit=20):
+                yield row["item"], (row.get("startedAtMs") or 0) / 1000
+            return
+        # That is refused for a thread in the older format, and both are for an empty one.
+        with _overlooking("not materialized yet"):
+            for turn in pages("thread/turns/list", limit=5, itemsView="full"):
+                yield from ((item, turn.get("completedAt") or 0) for item in turn["items"][::-1])
+
+
+def _thread(found: Json) -> Thread:
+    attended = not (found.get("ephemeral") or found.get("parentThreadId"))
+    cwd, status = os.path.realpath(found["cwd"]), found["status"]
+    return Thread(found["id"], cwd, status["type"], bool(status.get("activeFlags")), attended)
+
+
+@contextmanager
+def _overlooking(*fragments: str) -> Iterator[None]:
+    """Swallow a refusal with these words. Most share one code, so only words tell them apart."""
+    try:
+        yield
+    except Refused as refusal:
+        if not any(fragment in str(refusal) for fragment in fragments):
+            raise

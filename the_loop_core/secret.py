@@ -10,6 +10,8 @@ import attrs
 from .errors import LoopError
 from .text import one_line
 
+MAX_SECRET = 64 * 1024
+
 _HIDDEN = "***"
 _SHORTEST_PART = 8
 _QUOTED_RUN = 32
@@ -31,16 +33,19 @@ class Secret:
         if self.file:
             where = f"the secret file {self.file}"
             try:
-                value = self.file.read_text("utf-8-sig").strip()
+                with self.file.open(encoding="utf-8-sig") as file:
+                    value = file.read(MAX_SECRET + 1)
             except OSError as error:
                 raise LoopError(f"{where} cannot be read: {error.strerror}") from None
             except UnicodeDecodeError:
                 raise LoopError(f"{where} is not valid UTF-8") from None
         elif self.env:
-            where, value = f"the variable {self.env}", os.environ.get(self.env, "").strip()
+            where, value = f"the variable {self.env}", os.environ.get(self.env, "")
         else:
-            where, value = "a secret in the config", (self.value or "").strip()
-        if not value:
+            where, value = "a secret in the config", self.value or ""
+        if len(value) > MAX_SECRET:
+            raise LoopError(f"{where} is over the limit of {MAX_SECRET:,} characters")
+        if not (value := value.strip()):
             raise LoopError(f"{where} is {'not set' if self.env else 'empty'}")
         if not value.isprintable():
             raise LoopError(f"{where} must hold one line of text")

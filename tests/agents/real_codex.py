@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 from contextlib import suppress
 from copy import copy
@@ -94,7 +95,12 @@ class RealCodex(AppServer):
         if self._process.poll() is None:
             os.killpg(self._process.pid, signal.SIGKILL)  # npm's launcher has a child.
             self._process.wait()
+            eventually(self._deaf)
         self.person.close()
+
+    def _deaf(self):
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(os.path.realpath(self.socket)) != 0
 
     def close(self):
         self.kill()

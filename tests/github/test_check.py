@@ -24,6 +24,11 @@ def test_a_revoked_token_fails(desk, github):
     assert "wrong, expired or revoked" in findings(desk.bus, "fail")["github"]
 
 
+def test_an_api_url_that_is_not_the_api_is_named(desk, github):
+    desk.configure(api_url=f"{github.url}/api")
+    assert "ends in /api/v3" in findings(desk.bus, "fail")["github"]
+
+
 def test_a_token_that_cannot_look_up_permissions_fails_unless_people_are_listed(desk, github):
     desk.ask()
     github.fail(refusal(403, "Must have push access"), path="/permission", times=9)

@@ -57,6 +57,18 @@ def test_a_post_whose_answer_was_lost_is_found_and_not_repeated(desk, github, fa
     assert len(desk.requests("POST")) == 1
 
 
+def test_a_lost_post_is_found_where_the_tokens_owner_cannot_be_asked(desk, github):
+    github.fail("reset", "POST", after=True)
+    github.fail(404, path="/user")
+    assert [desk.ask().url] == [each["html_url"] for each in github.comments()]
+
+
+def test_a_record_that_someone_edited_is_still_found(desk, elsewhere, github):
+    url, (record,) = desk.ask().url, github.comments()
+    github.edit(record, record["body"].replace("shared", "shared at all"))
+    assert elsewhere.ask(repeat=True).url == url
+
+
 def test_a_post_that_did_not_arrive_is_made_again_after_a_look(desk, github):
     github.fail(503, "POST")
     assert desk.ask().ok

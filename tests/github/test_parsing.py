@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from tests.fakes.github import quote_reply
 from tests.github.desk import question
+from the_loop_core import ANSWER, Event
 from the_loop_ledger_github.answers import read_answers
-from the_loop_ledger_github.record import Envelope, envelope_of, inert, render, seal
+from the_loop_ledger_github.record import inert, is_record, render, seal
 
 ASKED = [
     question("q1", "Should the cache be shared between workers?", actor="seat:lead"),
@@ -20,7 +21,7 @@ ASKED = [
 
 
 def record(event):
-    return seal(event.id, render(event))
+    return seal(event, render(event))
 
 
 def quote(event, words):
@@ -39,6 +40,10 @@ def answers(body, asked=ASKED):
         ("**q1:** yes", {"q1": "yes"}),
         ("`q1:` yes", {"q1": "yes"}),
         ("`q1` - yes\nbut cap it", {"q1": "yes\nbut cap it"}),
+        ("Re:q1 yes", {"q1": "yes"}),
+        ("id: q1 yes", {"q1": "yes"}),
+        ("the-loop answer q1 yes", {"q1": "yes"}),
+        ("(q1) 👍", {"q1": "(q1) 👍"}),
         ("q1 -5", {"q1": "-5"}),
         ("q1\n```\n> q2: x\n```", {"q1": "```\n> q2: x\n```"}),
         ("q1: as the guide says:\n> share nothing", {"q1": "as the guide says:\n> share nothing"}),
@@ -72,6 +77,8 @@ def test_an_answer_is_read_as_people_write_it(body, expected):
         "yes",
         "q1",
         "q1:",
+        "q1?",
+        "@maintainer (`Q1`)",
         "q100: yes",
         "See docs/q1 and q1.py and q1-b",
         "deploy is blocked, and 7 tests fail",
@@ -90,6 +97,12 @@ def test_an_answer_is_read_as_people_write_it(body, expected):
 )
 def test_a_doubtful_comment_answers_nothing(body):
     assert answers(body) == {}
+
+
+@pytest.mark.parametrize(("other", "ids"), [("CI is red. A or B?", []), ("A or B or C?", ["q1"])])
+def test_a_short_question_is_answered_by_a_quote_that_fits_no_other(other, ids):
+    asked = [question("q1", "A or B?"), question("q2", other)]
+    assert list(answers("> A or B?\n\nB", asked)) == ids
 
 
 @pytest.mark.parametrize("text", ["Rename user_id (or `@id`)?\n\n1. Yes\n2. No", "Größe: 5 - 3?"])
@@ -123,19 +136,23 @@ words = st.from_regex(r"[^\W\d_]{1,8}( [^\W\d_]{1,8}){0,3}[.!?]", fullmatch=True
 
 @given(ids, texts, texts.filter(lambda text: len(text.encode()) < 500))
 def test_no_text_changes_what_the_envelope_says(id, text, label):
-    body = record(question(id, text, actor=label, choices=[label]))
-    assert envelope_of(body) == envelope_of(body.replace("\n", "\r\n")) == Envelope(id, True)
+    event = question(id, text, actor=label, choices=[label])
+    assert is_record(record(event).replace("\n", "\r\n"), of=event)
+    assert not is_record(record(event), of=question(f"{id}0", text))
 
 
-@given(texts, words)
-def test_a_record_that_is_quoted_or_added_to_is_no_longer_one(text, added):
-    event = question(text=text)
-    assert envelope_of(quote(event, "")) is None
-    assert not envelope_of(record(event) + added).intact
+@given(texts)
+def test_a_quote_of_a_record_is_not_one(text):
+    assert not is_record(quote(question(text=text), ""))
 
 
 def test_an_envelope_of_a_later_version_is_a_record():
-    assert envelope_of("<!-- the-loop v=2 id=q1 more=x -->\nAnything") == Envelope("q1", True)
+    assert is_record("<!-- the-loop v=2 id=q1 more=x -->\nAnything", of=question())
+
+
+def test_the_envelope_tells_nothing_of_a_withheld_answer():
+    said = [Event(type=ANSWER, work_item="a/b#1", id="a1", text=text) for text in ("yes", "no")]
+    assert seal(said[0], "") == seal(said[1], "")
 
 
 @given(texts)

@@ -78,11 +78,22 @@ def test_a_comment_from_before_a_question_never_answers_it(desk, github):
     assert desk.bus.questions.get("q1").answer is None
 
 
-def test_an_answer_counts_though_githubs_clock_is_behind(desk, github):
-    desk.ask()
-    github.comment(TICKET, "q1: yes", at=time.time() - 600)
+@pytest.mark.parametrize("off", [-7200, -300, 300, 7200])
+def test_githubs_clock_being_off_loses_no_reply_and_revives_none(desk, github, clock, off):
+    def comment(body, login="maintainer"):
+        github.comment(TICKET, body, login, at=clock.now() + off)
+
+    comment("q1: from before it was asked")
+    desk.ask(at=clock.now())
+    github.edit(github.comments()[1], github.comments()[1]["body"], at=clock.now() + off)
+    for _ in range(60):
+        comment("Build passed", "ci[bot]")
+    for body in ("Hm.", "Thinking.", "q1: yes"):
+        assert desk.poll() is None
+        comment(body)
+        clock.advance(40)
     desk.poll()
-    assert desk.replies() == [("answer", "yes")]
+    assert [text for _, text in desk.replies()] == ["Hm.", "Thinking.", "yes"]
 
 
 def test_a_question_whose_record_failed_can_be_answered_by_id(desk, github):
@@ -168,9 +179,20 @@ def test_our_record_does_not_answer_itself_when_someone_edits_it(desk, github, e
     assert desk.replies() == []
 
 
-def test_a_pasted_record_with_words_under_it_is_a_persons_answer(desk, github):
+def test_a_comment_with_an_envelope_is_neither_mirrored_nor_counted(desk, github):
+    desk.configure(subscribe=["comment.*"])
     desk.ask()
-    github.comment(TICKET, github.comments()[0]["body"] + "\n\nYes.", "operator")
+    github.comment(TICKET, github.comments()[0]["body"] + "\n\nYes.")
+    github.comment(TICKET, "<!-- the-loop v=1 id=elsewhere -->\nq1: edited", "operator")
+    desk.poll()
+    github.edit(github.comments()[2], "q1: edited again, and with no envelope")
+    desk.poll()
+    assert (desk.replies(), desk.channel.asked) == ([], [])
+
+
+def test_a_record_copied_from_the_page_with_words_under_it_is_an_answer(desk, github):
+    desk.ask()
+    github.comment(TICKET, github.comments()[0]["body"].partition("\n")[2] + "\n\nYes.")
     desk.poll()
     assert desk.replies() == [("answer", "Yes.")]
 
@@ -246,6 +268,17 @@ def test_a_comment_deleted_between_pages_does_not_hide_another(desk, github):
     assert desk.replies() == [("answer", "yes")]
 
 
+def test_only_comments_and_permissions_need_be_served(desk, github):
+    github.lists_repositories = False
+    for number in (1, 2, 3):
+        desk.ask(f"q{number}", ticket=f"acme/app#{number}")
+    github.comment(TICKET, "q1: no", "stranger")
+    github.comment(TICKET, "q1: yes")
+    github.fail(404, path="/stranger/permission")
+    assert (desk.poll(), desk.replies()) == (None, [("answer", "yes")])
+    assert all(("/comments" in each.path or "/permission" in each.path) for each in github.requests)
+
+
 def test_a_quiet_poll_is_not_charged_even_after_a_restart(desk, github):
     desk.ask()
     github.comment(TICKET, "Hm.")
@@ -256,11 +289,15 @@ def test_a_quiet_poll_is_not_charged_even_after_a_restart(desk, github):
     assert (github.charged, len(github.requests)) == (charged, made + 1)
 
 
-def test_a_thousand_open_questions_cost_a_free_request_a_repository_and_one_more(desk, github):
+def test_a_thousand_open_questions_cost_a_free_request_a_repository_and_one_more(
+    desk, github, clock
+):
     tickets = [f"acme/app{n % 5}#{n + 1}" for n in range(1000)]
     desk.bus.publish_many(question(f"q{n}", ticket=each) for n, each in enumerate(tickets))
     for record in github.comments():
         github.edit(record, record["body"], at=time.time() - 600)
+    desk.poll()
+    clock.advance(60)
     desk.poll(), desk.poll()
     charged, made = github.charged, len(github.requests)
     desk.poll()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
+from string import punctuation
 from typing import Literal, NamedTuple
 
 from the_loop_core import Event
@@ -46,7 +47,10 @@ def read_answers(body: str, questions: Sequence[Event]) -> list[Answer]:
         return _addressed(*parts)
     pieces = [piece for part in parts for piece in part.pieces]
     ids = names.mentioned("".join(text for kind, text in pieces if kind == "prose"))
-    return [Answer(ids, _text(pieces))] if ids else []
+    # An id with only a mention or a question mark points at the question, and says nothing.
+    pointer = rf"(?i){_any_of(ids)}|@[\w-]+|[{re.escape(punctuation)}]"
+    says = _has_words((kind, re.sub(pointer, "", text)) for kind, text in pieces)
+    return [Answer(ids, _text(pieces))] if ids and says else []
 
 
 def _addressed(opening: _Part, *parts: _Part) -> list[Answer]:
@@ -126,7 +130,10 @@ class _Records:
         if (words := _words(quote)).isspace():
             return None
         ids = tuple(id for id, text, _ in self._wordings if words == text)
-        if not ids and len(words.strip()) >= _SHORTEST_QUOTE:
+        if ids:  # The whole of one question may also be a part of another.
+            holders = (id for id, q in self._questions.items() if quote.strip() in q.text)
+            ids = tuple({*ids, *holders})
+        elif len(words.strip()) >= _SHORTEST_QUOTE:
             ids = tuple(id for id, _, record in self._wordings if words in record)
         return ids or None
 
@@ -140,6 +147,7 @@ class _Names:
         plain = _any_of(id for id in self._ids if id.isalpha() or id.isdigit())
         marked = _any_of(id for id in self._ids if not (id.isalpha() or id.isdigit()))
         self._name = rf"(?<![\w./:-])(?:{marked}(?![./-]*+\w)|(?<=`){plain}(?=`))"
+        self._lead_in = rf"(?im)^(?:the-loop answer |/answer |(?:re|id): ?)(?=`?{marked}\b)"
         self._leading = rf"(?:{self._name}|\b{plain}(?=\**+:(?!\d)))"
 
     def mentioned(self, prose: str) -> tuple[str, ...]:
@@ -153,9 +161,8 @@ class _Names:
         one = rf"[`*]{{0,3}}{self._leading}[`*]{{0,3}}"
         label = rf"{one}(?:(?:,? and |, ?| & | ){one}){{0,24}}"
         starts = rf"^(?:[-*] | {{0,3}})({label})(?:[:,.][`*]*(?=\s)|:| [-–—:](?=\s)|(?=\s)) *"
-        first, *rest = re.split(
-            rf"{starts}|(?:[,;]|(?<=[.])) ({label}): *", prose, flags=re.I | re.M
-        )
+        labels = rf"(?im){starts}|(?:[,;]|(?<=[.])) ({label}): *"
+        first, *rest = re.split(labels, re.sub(self._lead_in, "", prose))
         return first, [
             _Part(self._find(self._leading, f"{leading or inner}:"), [("prose", text)])
             for leading, inner, text in zip(rest[::3], rest[1::3], rest[2::3], strict=True)

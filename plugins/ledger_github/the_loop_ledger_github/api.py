@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 import orjson
 
@@ -65,16 +65,26 @@ class Api:
                 raise
         return None
 
-    def may_write(self, repository: str, login: str) -> bool:
+    def may_write(self, work_item: str, login: str) -> bool:
+        path = f"/repos/{repository(work_item)}/collaborators/{quote(login)}/permission"
         try:
-            found = self.get(f"/repos/{repository}/collaborators/{login}/permission")
+            found = self.get(path)
         except Refused as refused:
-            if refused.status != 404:
+            # A 404 says something of the person only if the token can see the repository.
+            if refused.status != 404 or not self.sees(work_item):
                 raise
-            # This says something of the person only if the token can see the repository.
-            self.get(f"/repos/{repository}")
             return False
         return found.get("permission") in ("admin", "maintain", "write")
+
+    def sees(self, work_item: str) -> bool:
+        """Whether the token can see a ticket, or see that it was deleted."""
+        try:
+            self.call("GET", f"{comments_path(work_item)}?per_page=1")
+        except Refused as refused:
+            if refused.status not in (404, 410):
+                raise
+            return refused.status == 410
+        return True
 
     def pages(
         self, path: str, *, etag: str | None = None, deadline: float | None = None
@@ -161,6 +171,17 @@ class Api:
         if left <= 0:
             raise ChannelError("GitHub took too long")
         return min(left, self.settings.timeout)
+
+
+def repository(work_item: str) -> str:
+    """The ``OWNER/REPO`` of a work item."""
+    return work_item.removeprefix("github:").partition("#")[0]
+
+
+def comments_path(scope: str) -> str:
+    """Where the comments of a ticket are, or those of a whole ``github:OWNER/REPO``."""
+    number = scope.partition("#")[2]
+    return f"/repos/{repository(scope)}/issues/{number and number + '/'}comments"
 
 
 def content(response: http.Response, kind: type) -> Any:

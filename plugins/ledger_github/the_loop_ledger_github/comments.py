@@ -7,8 +7,6 @@ from the_loop_core import ChannelError, Event, http
 
 from .api import content
 
-_CLOCK_SKEW = 60
-
 
 class Comment(NamedTuple):
     work_item: str
@@ -16,6 +14,7 @@ class Comment(NamedTuple):
     body: str
     url: str
     at: float
+    updated_at: float
     login: str | None
     """None if the account was deleted."""
     by_bot: bool
@@ -35,6 +34,7 @@ class Comment(NamedTuple):
                 (found.get("body") or "").replace("\r\n", "\n"),
                 found["html_url"].strip(),
                 datetime.fromisoformat(found["created_at"]).timestamp(),
+                datetime.fromisoformat(found.get("updated_at", found["created_at"])).timestamp(),
                 login or None,
                 by_bot=user.get("type") == "Bot" or login.endswith("[bot]"),
                 by_owner=found.get("author_association") == "OWNER",
@@ -49,21 +49,8 @@ class Comment(NamedTuple):
     def follows(self, question: Event) -> bool:
         """Ids rise with time, and unlike GitHub's clock and ours they cannot disagree."""
         record = (question.url or "").rpartition("#issuecomment-")[2]
-        if record.isdecimal():
-            return self.id > int(record) or self.at > question.at + _CLOCK_SKEW
-        return self.at >= int(question.at)
+        return self.id > int(record) if record.isdecimal() else self.at >= int(question.at)
 
 
 def listed(scope: str, page: http.Response) -> list[Comment]:
     return [Comment.parse(scope, each) for each in content(page, list)]
-
-
-def repository(work_item: str) -> str:
-    """The ``OWNER/REPO`` of a work item."""
-    return work_item.removeprefix("github:").partition("#")[0]
-
-
-def comments_path(scope: str) -> str:
-    """Where the comments of a ticket are, or those of a whole ``github:OWNER/REPO``."""
-    number = scope.partition("#")[2]
-    return f"/repos/{repository(scope)}/issues/{number and number + '/'}comments"

@@ -3,16 +3,16 @@
 import threading
 from collections.abc import Callable
 from functools import cache
-from urllib.parse import quote
 
 from the_loop_core import Event, EventBus, InputError, Isolated, LoopError, Reply, describe
 
 from .answers import read_answers
 from .api import Api
-from .comments import Comment, repository
-from .record import envelope_of
+from .comments import Comment
 from .setbacks import Setbacks
 from .store import STEPS, Step, Store
+
+MayWrite = Callable[[str, str], bool]
 
 _LONGEST_REST = 60
 
@@ -34,10 +34,13 @@ class Intake:
         with self._locks[step]:
             for work_item in setbacks.due(self._store.tickets_owed(step)):
                 with Isolated() as attempt:
-                    for comment in self._store.owed(step, work_item):
+                    comments = self._store.owed(step, work_item)
+                    # Read after the comments were, so that no question they answer is missing.
+                    asked = [q for q, _ in self._bus.questions.find(work_item, answered=True)]
+                    for comment in comments:
                         if not alive():
                             return setbacks.errors
-                        self._take(step, comment, may_write)
+                        self._take(step, comment, asked, may_write)
                         self._store.settle(step, comment)
                     setbacks.worked(work_item)
                 if attempt.error and setbacks.failed(work_item, error := describe(attempt.error)):
@@ -46,22 +49,16 @@ class Intake:
             self._store.tidy()
             return setbacks.errors
 
-    def _take(self, step: Step, comment: Comment, may_write: Callable[[str, str], bool]) -> None:
-        if self._is_edited_record(comment):
-            return
+    def _take(self, step: Step, comment: Comment, asked: list[Event], may_write: MayWrite) -> None:
+        if any(each.url == comment.url for each in asked):
+            return  # A record that lost its envelope in an edit.
         try:
             if step == "mirror":
                 self._mirror(comment)
-            elif not self._by_agent(comment):
-                self._reply(comment, may_write)
+            elif not self._by_agent(comment) and (earlier := list(filter(comment.follows, asked))):
+                self._reply(comment, earlier, may_write)
         except InputError as error:
             self._refuse(comment, describe(error, comment.body))
-
-    def _is_edited_record(self, comment: Comment) -> bool:
-        envelope = envelope_of(comment.body)
-        events = [self._bus.records.get(envelope.event_id)] if envelope else []
-        events += [each.event for each in self._bus.questions.find(comment.work_item)]
-        return any(event and event.url == comment.url for event in events)
 
     def _by_agent(self, comment: Comment) -> bool:
         return comment.by_bot or (comment.login or "").lower() in self._api.settings.agent_users
@@ -81,29 +78,28 @@ class Intake:
             )
             self._bus.publish(event)
 
-    def _reply(self, comment: Comment, may_write: Callable[[str, str], bool]) -> None:
-        questions, work_item = self._bus.questions, comment.work_item
-        asked = [q for q, _ in questions.find(work_item, answered=True) if comment.follows(q)]
-        if not asked:
-            return
+    def _reply(self, comment: Comment, asked: list[Event], may_write: MayWrite) -> None:
         if why := self._objection(comment, may_write):
             self._refuse(comment, why)
             return
-        answers = read_answers(comment.body, asked)
+        questions, answers = self._bus.questions, read_answers(comment.body, asked)
         for nth, (ids, text) in enumerate(answers):
             key = f"{comment.key}/{nth}" if nth else comment.key
-            questions.answer(ids, _as_reply(comment, key, text))
+            questions.answer(ids, _as_reply(comment, key, text, comment.at))
         if not answers:
-            questions.inform(work_item, _as_reply(comment, comment.key, comment.body.strip()))
+            # It goes to those who asked before it, and GitHub's clock may be behind ours.
+            at = max(comment.at, *(each.at for each in asked))
+            reply = _as_reply(comment, comment.key, comment.body.strip(), at)
+            questions.inform(comment.work_item, reply)
 
-    def _objection(self, comment: Comment, may_write: Callable[[str, str], bool]) -> str | None:
+    def _objection(self, comment: Comment, may_write: MayWrite) -> str | None:
         listed = self._api.settings.allowed_users
         if not comment.login:
             return "its author's account was deleted"
         if listed is not None:
             return None if comment.login.lower() in listed else "not in github.allowed_users"
         try:
-            if comment.by_owner or may_write(repository(comment.work_item), quote(comment.login)):
+            if comment.by_owner or may_write(comment.work_item, comment.login):
                 return None
         except LoopError as error:
             raise LoopError(f"cannot tell whether {comment.login} may answer: {error}") from None
@@ -114,7 +110,7 @@ class Intake:
         self._bus.log.warning("reply.refused", **about, source="github", reason=reason)
 
 
-def _as_reply(comment: Comment, key: str, text: str) -> Reply:
+def _as_reply(comment: Comment, key: str, text: str, at: float) -> Reply:
     return Reply(
         key=key,
         text=text,
@@ -122,5 +118,5 @@ def _as_reply(comment: Comment, key: str, text: str) -> Reply:
         source="github",
         origin=comment.work_item,
         url=comment.url,
-        at=comment.at,
+        at=at,
     )

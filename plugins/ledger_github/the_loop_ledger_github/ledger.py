@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from the_loop_core import ANSWER, FOLLOW_UP, QUESTION, ChannelError, Event, EventBus, InputError
 
-from .api import PAGE_SIZE, Api, content
-from .comments import Comment, comments_path, listed, repository
-from .record import envelope_of, inert, render, seal
+from .api import PAGE_SIZE, Api, Refused, comments_path, content, repository
+from .comments import Comment, listed
+from .record import is_record, render, seal
 
 MAX_COMMENT = 65_536
 
@@ -34,7 +34,7 @@ class GitHubLedger:
 
     def record(self, event: Event, *, repeat: bool) -> str:
         deadline = time.monotonic() + self._patience
-        body = seal(event.id, render(event, withhold=self._withholds(event, deadline)))
+        body = seal(event, render(event, withhold=self._withholds(event, deadline)))
         if (excess := len(body) - MAX_COMMENT) > 0:
             raise ChannelError(
                 f"the text is too long for a GitHub comment, which holds {MAX_COMMENT:,}"
@@ -81,26 +81,24 @@ class GitHubLedger:
         path = f"{comments_path(event.work_item)}?per_page={PAGE_SIZE}"
         pages = self._api.pages(path, deadline=deadline)
         comments = [each for _, page in pages for each in listed(event.work_item, page)]
-        claims = [each for each in comments if _claims_to_record(each, event)]
-        login = self._api.login(deadline) if claims else None
-        for claim in claims:
-            if (claim.login or "").lower() == login if login else claim.by_bot:
+        for claim in comments:
+            if is_record(claim.body, of=event) and self._is_ours(claim, deadline):
                 if event.type == QUESTION and claim is not comments[-1]:
                     self._keep_replies([each for each in comments if each.id > claim.id])
                 return claim.url
         return None
+
+    def _is_ours(self, comment: Comment, deadline: float) -> bool:
+        try:
+            login = self._api.login(deadline)
+        except Refused as refused:
+            if refused.status != 404:
+                raise
+            return True  # A proxy that passes on only a repository's paths: the envelope must do.
+        return (comment.login or "").lower() == login if login else comment.by_bot
 
     def _keep_replies(self, comments: list[Comment]) -> None:
         """If another state root asked, the answer may be older than the poller would look."""
         from .store import Store
 
         self._bus.shared(Store).add(comments, steps=["reply"])
-
-
-def _claims_to_record(comment: Comment, event: Event) -> bool:
-    envelope = envelope_of(comment.body)
-    if not envelope or envelope.event_id != event.id:
-        return False
-    # Another state root may have used the id for another question.
-    comparable = event.type == QUESTION and envelope.intact
-    return not comparable or f"\n\n{inert(event.text)}\n\n" in comment.body

@@ -4,20 +4,19 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from functools import cache
 
-from the_loop_core import Event, EventBus, Isolated, LoopError, describe, http
+from the_loop_core import Event, EventBus, Isolated, LoopError, describe
 
-from .api import PAGE_SIZE, Api, Barred, Refused
-from .comments import Comment, comments_path, listed, repository
+from .api import PAGE_SIZE, Api, Barred, Refused, comments_path
+from .comments import Comment, listed
 from .intake import Intake
 from .setbacks import Setbacks
 from .store import Cursor, Store
 
 _FEWEST_FOR_ONE_LIST = 3
 _TURN = 60
-_CLOCK_SKEW = 3600
+_CLOCK_SKEW = 24 * 3600
 _OVERLAP = 60
 _LONGEST_REST = 600
 _MOST_SILENCES = 3
@@ -41,6 +40,8 @@ class Poller:
         self._setbacks = Setbacks(bus.clock, _LONGEST_REST)
         self._unlisted: set[str] = set()
         """Repositories whose server has no list of all their comments."""
+        self._newest: dict[str, tuple[float, float]] = {}
+        """For each long list, the time of its last change, and when that was first read."""
 
     def poll(self, alive: Callable[[], bool]) -> None:
         tickets, errors = self._bus.questions.tickets("github"), []
@@ -64,7 +65,7 @@ class Poller:
             if silences == _MOST_SILENCES or not alive():
                 return
             with Isolated() as attempt:
-                self._read_or_split(scope, lists[scope], alive)
+                self._read_or_split(scope, lists[scope], tickets, alive)
                 self._setbacks.worked(scope)
             if isinstance(attempt.error, Barred):
                 raise attempt.error
@@ -81,31 +82,41 @@ class Poller:
         turn, failing = int(self._bus.clock.now() / _TURN), self._setbacks.errors
         return [t for n, t in enumerate(covered) if n == turn % len(covered) or t in failing]
 
-    def _read_or_split(self, scope: str, asked_at: float, alive: Callable[[], bool]) -> None:
+    def _read_or_split(
+        self, scope: str, asked_at: float, tickets: Collection[str], alive: Callable[[], bool]
+    ) -> None:
         try:
             self._read(scope, asked_at, alive)
         except Refused as refused:
-            if "#" in scope or refused.status != 404:
+            inside = [each for each in tickets if each.startswith(f"{scope}#")]
+            if refused.status != 404 or not any(map(self._api.sees, inside[:_FEWEST_FOR_ONE_LIST])):
                 raise
-            self._api.get(f"/repos/{repository(scope)}")
             self._unlisted.add(scope)
 
     def _read(self, scope: str, asked_at: float, alive: Callable[[], bool]) -> None:
         cursor = self._store.cursor(scope)
         if cursor.since < asked_at - _CLOCK_SKEW:
             cursor = Cursor(asked_at - _CLOCK_SKEW)
-        pages, began = [], None
+        pages, newest, began = [], cursor.since, self._bus.clock.now()
         for path, page in self._api.pages(_first_page(scope, cursor), etag=cursor.etag):
             self._keep(comments := listed(scope, page))
             pages.append((path, page.headers.get("ETag"), [each.id for each in comments]))
-            began = began or _date(page)
+            newest = max([newest, *(each.updated_at for each in comments)])
             if not alive():
                 return
         if len(pages) == 1 and len(pages[0][2]) < PAGE_SIZE // 2:
             # The same URL next time, so that GitHub can say that nothing has changed.
             self._store.move(scope, Cursor(cursor.since, pages[0][1]))
-        elif began and all(alive() and self._unchanged(scope, *each) for each in pages[:-1]):
-            self._store.move(scope, Cursor(max(cursor.since, began - _OVERLAP)))
+        elif pages and all(alive() and self._unchanged(scope, *each) for each in pages[:-1]):
+            self._store.move(scope, Cursor(max(cursor.since, self._settled(scope, newest, began))))
+
+    def _settled(self, scope: str, newest: float, read_at: float) -> float:
+        """The time by GitHub's clock before which no comment can still turn up in a list."""
+        last, first_read = self._newest.pop(scope, (None, read_at))
+        if last == newest and read_at >= first_read + _OVERLAP:
+            return newest + 1
+        self._newest[scope] = newest, first_read if last == newest else read_at
+        return newest - _OVERLAP
 
     def _keep(self, comments: list[Comment]) -> None:
         @cache
@@ -128,8 +139,3 @@ def _first_page(scope: str, cursor: Cursor) -> str:
     since = datetime.fromtimestamp(max(0, cursor.since), UTC)
     order = "" if "#" in scope else "&sort=updated&direction=asc"
     return f"{comments_path(scope)}?per_page={PAGE_SIZE}&since={since:%Y-%m-%dT%H:%M:%SZ}{order}"
-
-
-def _date(page: http.Response) -> float | None:
-    date = page.headers.get("Date")
-    return parsedate_to_datetime(date).timestamp() if date else None

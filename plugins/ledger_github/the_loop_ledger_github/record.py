@@ -2,12 +2,11 @@
 
 import hashlib
 import re
-from typing import NamedTuple
 
 from the_loop_core import ANSWER, QUESTION, Event, one_line
 
 VERSION = 1
-ENVELOPE = r"<!-- the-loop v=(\d{1,9}) id=(\S+) (?:sum=(\w+) )?[^>\n]{0,500}-->"
+ENVELOPE = r"<!-- the-loop v=\d{1,9} id=(?P<id>\S+) (?:sum=(?P<sum>\w+) )?[^>\n]{0,500}-->"
 HEADING = r"[^\w\n>]{0,8}(?:Question|Answer to question)[ *]+`?([\w.:/-]+)[`*]*(?: from |\s*$)"
 LAST_WORDS = "is passed on as information, and closes nothing."
 
@@ -15,22 +14,18 @@ _CODE_SPAN = r"(?<!`)`[^`\n]+`(?!`)"
 _MARKUP = r"[][<>@#&\\`*~|$]|(?<![^\W_])_|_(?![^\W_])|:[\w+-]+:|://|www\.|GH-\d|^[^\w\n]"
 
 
-class Envelope(NamedTuple):
-    event_id: str
-    intact: bool
-    """The comment is a record and nothing more: nobody has added to it or changed it."""
-
-
-def seal(event_id: str, visible: str) -> str:
+def seal(event: Event, visible: str) -> str:
     """The envelope comes first, where no text of the event can be, or can hide it."""
-    return f"<!-- the-loop v={VERSION} id={event_id} sum={_sum(visible)} -->\n{visible}"
+    # An answer has no sum, which would give away a short one that is withheld.
+    text_sum = f"sum={_sum(event.text)} " if event.type == QUESTION else ""
+    return f"<!-- the-loop v={VERSION} id={event.id} {text_sum}-->\n{visible}"
 
 
-def envelope_of(body: str) -> Envelope | None:
+def is_record(body: str, of: Event | None = None) -> bool:
+    """Another state root may have used an id for another question, so the text must fit too."""
     if not (found := re.match(rf"\s*{ENVELOPE}", body)):
-        return None
-    newer = int(found[1]) > VERSION
-    return Envelope(found[2], newer or found[3] == _sum(body[found.end() :]))
+        return False
+    return not of or (found["id"] == of.id and found["sum"] in (None, _sum(of.text)))
 
 
 def render(event: Event, *, withhold: bool = False) -> str:
@@ -77,6 +72,6 @@ def _ticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _sum(visible: str) -> str:
-    """Blind to white space, which GitHub trims and converts."""
-    return hashlib.blake2b("".join(visible.split()).encode(), digest_size=6).hexdigest()
+def _sum(text: str) -> str:
+    """Blind to white space, in which a repeated question may differ."""
+    return hashlib.blake2b("".join(text.split()).encode(), digest_size=6).hexdigest()

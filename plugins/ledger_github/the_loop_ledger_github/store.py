@@ -10,7 +10,7 @@ from the_loop_core import Database, EventBus, Report, plural
 
 from . import DATABASE
 from .comments import Comment
-from .record import envelope_of
+from .record import is_record
 
 Step = Literal["reply", "mirror"]
 STEPS: tuple[Step, ...] = ("reply", "mirror")
@@ -41,20 +41,21 @@ class Store:
         self._tidy_at = 0.0
 
     def add(self, comments: Sequence[Comment], steps: Sequence[Step] = STEPS) -> None:
-        """Put on disk each comment that is new, and is neither blank nor a record.
+        """Put on disk each comment that is new. A blank one or a record is owed no step.
 
         An edit is not new: anyone with write permission can edit anyone's comment.
         """
 
         def work(db: sqlite3.Connection) -> None:
-            for comment in said:
+            for comment in comments:
                 key, data = (comment.work_item, comment.id), orjson.dumps(comment._asdict())
-                if db.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", (*key, now)).rowcount:
+                new = db.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", (*key, now))
+                if new.rowcount and comment.body.strip() and not is_record(comment.body):
                     sql = "INSERT OR IGNORE INTO owed VALUES (?, ?, ?, ?, NULL)"
                     db.executemany(sql, [(step, *key, data) for step in steps])
 
         now = self._bus.clock.now()
-        if said := list(filter(_says_something, comments)):
+        if comments:
             self._db.write(work)
 
     def tickets_owed(self, step: Step) -> list[str]:
@@ -104,8 +105,3 @@ class Store:
 
     def close(self) -> None:
         self._db.close()
-
-
-def _says_something(comment: Comment) -> bool:
-    envelope = envelope_of(comment.body)
-    return bool(comment.body.strip()) and not (envelope and envelope.intact)

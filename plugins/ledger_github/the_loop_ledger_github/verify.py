@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from the_loop_core import EventBus, Finding, LoopError, describe
 
-from .api import Api
-from .comments import repository
+from .api import Api, Refused, comments_path, repository
 from .webhook_settings import WebhookSettings
 
 _MOST_REPOSITORIES = 20
@@ -21,16 +20,18 @@ def _token(bus: EventBus, api: Api) -> Iterator[Finding]:
     try:
         login = api.login()
     except LoopError as error:
-        yield Finding("fail", "github", describe(error))
+        absent = isinstance(error, Refused) and error.status == 404
+        wrong = "api_url is not GitHub's API, which on Enterprise Server ends in /api/v3"
+        yield Finding("fail", "github", wrong if absent else describe(error))
         return
     whose = f"{login}'s" if login else "an app's"
     yield Finding("ok", "github", f"the token is {whose}, on {api.settings.web_hosts[0]}")
-    watched = sorted(set(map(repository, bus.questions.tickets("github"))))
-    for name in watched[:_MOST_REPOSITORIES]:
+    watched = {repository(each): each for each in bus.questions.tickets("github")}
+    for name, ticket in sorted(watched.items())[:_MOST_REPOSITORIES]:
         try:
-            api.get(f"/repos/{name}")
+            api.call("GET", f"{comments_path(ticket)}?per_page=1")
             if api.settings.allowed_users is None:
-                api.may_write(name, login or name.partition("/")[0])
+                api.may_write(ticket, login or name.partition("/")[0])
         except LoopError as error:
             yield Finding("fail", f"github {name}", describe(error))
 

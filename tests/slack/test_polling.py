@@ -176,6 +176,16 @@ def test_without_summaries_a_new_question_does_not_wait_behind_old_ones(bus, sla
     assert seconds_until(lambda: said(bus, "new"), bus, clock, 30) <= 30
 
 
+def test_without_summaries_the_newest_of_a_backlog_is_read_often(bus, slack, clock, ask):
+    slack.summarises_threads = False
+    ask_many(bus, slack, 143)
+    clock.advance(60)
+    ts = ask(bus, "newest")
+    seconds_until(lambda: slack.calls[REPLIES] >= 150, bus, clock)
+    slack.reply(ts, "B")
+    assert seconds_until(lambda: said(bus, "newest"), bus, clock) <= 15
+
+
 def test_fast_polls_save_the_allowance_for_a_run_of_answers(bus, slack, clock):
     first, *others = ask_many(bus, slack, 16)
     slack.reply(first, "B")
@@ -222,6 +232,13 @@ def test_a_deleted_question_is_logged_once_and_read_no_more(bus, slack, ask, dep
     slack.delete(ask(bus))
     assert (poll(bus), poll(bus), slack.calls[REPLIES]) == (None, None, 1)
     assert [line["question"] for line in deployment.log("slack.thread_gone")] == ["q1"]
+
+
+def test_a_thread_that_slack_did_not_know_at_first_is_still_read(bus, slack, ask):
+    slack.reply(ask(bus), "B")
+    slack.script(REPLIES, "thread_not_found")
+    assert (poll(bus), said(bus)) == (None, [])
+    assert (poll(bus), said(bus)) == (None, [("answer", "B")])
 
 
 def test_threads_are_read_while_history_fails(bus, slack, ask):

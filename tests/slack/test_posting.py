@@ -67,6 +67,17 @@ def test_a_closed_port_is_a_sure_failure(open_bus):
     assert (post.error, post.maybe_posted) == ("could not connect: Connection refused", False)
 
 
+def test_the_token_goes_neither_to_a_proxy_for_loopback_nor_along_a_redirect(
+    open_bus, slack, receiver, deployment
+):
+    open_bus()
+    slack.script(POST, Response(302, headers={"Location": receiver.url}))
+    env = deployment.env | {"http_proxy": receiver.url, "no_proxy": ""}
+    errors = deployment.json("ask", "local:demo", "A or B?", env=env)["errors"]
+    assert errors["team"].startswith("HTTP 302")
+    assert receiver.requests == []
+
+
 def test_retry_after_holds_every_post(bus, slack, clock):
     slack.script(POST, rate_limited(120))
     assert bus.publish(question()).posts[0].retry_after == 120
@@ -102,6 +113,34 @@ def test_a_post_whose_answer_was_lost_is_found_and_not_repeated(bus, slack, cloc
     assert bus.drain().delivered == 1
     assert slack.calls[POST] == 1
     assert bus.records.posts("q1") == {"team": f"{CHANNEL}:{slack.messages[0]['ts']}"}
+
+
+def test_a_lost_post_is_found_though_slacks_clock_is_behind(bus, slack, clock, ask):
+    clock.advance(-7200)
+    slack.script(POST, Lost())
+    ask(bus, at=clock.now() + 7200)
+    clock.advance(7300)
+    assert (bus.drain().delivered, len(slack.messages)) == (1, 1)
+
+
+def test_an_earlier_question_with_the_same_id_is_not_taken_for_the_post(bus, slack, clock, ask):
+    earlier = question(id="q1", work_item="local:demo", at=clock.now() - 86400)
+    bus.channels["team"].post(earlier)
+    slack.script(POST, "reset")
+    ask(bus)
+    clock.advance(60)
+    assert (bus.drain().delivered, len(slack.messages)) == (1, 2)
+
+
+def test_the_look_ends_at_talk_from_before_the_question(bus, slack, clock, ask):
+    slack.page_size = 2
+    for _ in range(20):
+        slack.reply(None, "other talk")
+    clock.advance(3600)
+    slack.script(POST, "reset")
+    ask(bus)
+    clock.advance(60)
+    assert (bus.drain().delivered, slack.calls[HISTORY]) == (1, 1)
 
 
 def test_an_unknown_outcome_that_posted_nothing_is_posted_again(bus, slack, clock, ask):

@@ -80,11 +80,12 @@ def test_a_change_of_mind_is_a_follow_up(bus, slack, ask, listen, clock):
     assert said(bus) == [("answer", "A"), ("follow_up", "B"), ("follow_up", "A")]
 
 
-def test_a_stranger_can_neither_press_nor_reply(bus, slack, ask, listen, deployment):
+def test_a_stranger_is_refused_and_logged_once_by_every_route(bus, slack, ask, listen, deployment):
     ts = ask(bus, choices=["A", "B"])
     listen(bus)
     slack.reply(ts, "A", STRANGER)
     acknowledged(slack, slack.press(ts, 0, STRANGER))
+    poll(bus)
     assert said(bus) == []
     assert [line["author"] for line in deployment.log("reply.refused")] == [STRANGER] * 2
 
@@ -118,13 +119,19 @@ def test_a_reply_that_went_to_another_socket_is_caught_up(bus, slack, ask, liste
     assert eventually(lambda: said(bus)) == [("answer", "B")]
 
 
-def test_a_reply_from_the_gap_comes_before_a_later_one_from_the_socket(bus, slack, ask, listen):
-    ts = ask(bus)
-    slack.reply(ts, "B")
-    listen(bus)
-    slack.reply(ts, "thanks")
+@pytest.mark.parametrize("pressed", [False, True])
+def test_a_reply_that_the_socket_missed_comes_before_a_later_one(
+    bus, slack, ask, listen, clock, deployment, monkeypatch, pressed
+):
+    monkeypatch.setattr(socket_mode, "_TIME_TO_LOOK", 30)
+    ts = ask(bus, choices=["A", "B"])
+    listen(bus, "slack-")
+    eventually(lambda: deployment.log("slack.connected") and slack.calls["conversations.replies"])
+    slack.reply(ts, "B", push=False)
+    clock.advance(1)
+    slack.press(ts, 0) if pressed else slack.reply(ts, "A")
     eventually(lambda: slack.acknowledged)
-    assert said(bus) == [("answer", "B"), ("follow_up", "thanks")]
+    assert said(bus) == [("answer", "B"), ("follow_up", "A")]
 
 
 def test_a_refresh_reconnects_without_an_error(bus, slack, listen, deployment):

@@ -1,18 +1,11 @@
 """Calling Slack's Web API once, and classing what goes wrong."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Mapping
-from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
 
 from the_loop_core import ChannelError, Secret, http
-
-if TYPE_CHECKING:
-    from ssl import SSLContext
 
 Json = dict[str, Any]
 
@@ -88,52 +81,29 @@ class Api(NamedTuple):
 
     def call(self, method: str, json: Json | None = None, **form: object) -> Answer:
         """Make one request, or raise `ChannelError`. Methods that read take only a form."""
-        from http.client import HTTPException
-        from urllib.error import URLError
-
         from slack_sdk import WebClient
         from slack_sdk.errors import SlackApiError
 
-        url = urlsplit(http.check_url(self.url, "its api_url"))
+        url = http.check_url(self.url, "its api_url")
         if not (token := self.token.reveal()).isascii():
             raise ChannelError("its token has a character that no Slack token has")
-        client = WebClient(
-            token,
-            self.url,
-            self.timeout,  # type: ignore[arg-type]
-            ssl=_tls() if url.scheme == "https" else None,
-            logger=SILENT,
-            retry_handlers=[],
-        )
-        client.proxy = http.proxy_for(url.scheme, url.hostname or "")
+        client = WebClient(token, url, logger=SILENT, retry_handlers=[])
+        # The SDK's own transport takes the token along a redirect, and loopback through a proxy.
+        client._perform_urllib_http_request_internal = self._send  # type: ignore[assignment]
         given = {name: value for name, value in form.items() if value is not None}
         try:
             response = client.api_call(method, json=json, params=given)
         except SlackApiError as error:
             raise Refused(error.response.status_code, *_answer(error.response)) from None
-        except URLError as error:  # urllib wraps only what happens before the request is out.
-            raise ChannelError(f"could not connect: {cause(error.reason)}") from None
-        except TimeoutError:
-            raise ChannelError(f"no answer within {self.timeout:g}s", maybe_posted=True) from None
-        except (OSError, HTTPException) as error:
-            failed = f"the connection failed: {cause(error)}"
-            raise ChannelError(failed, maybe_posted=True) from None
         return _answer(response)
 
-
-def cause(error: object) -> str:
-    """What went wrong on the network, without the URL."""
-    return getattr(error, "strerror", None) or type(error).__name__
+    def _send(self, url: str, request: Any) -> Json:
+        headers = {name.title(): value for name, value in request.header_items()}
+        got = http.request("POST", url, headers=headers, body=request.data, timeout=self.timeout)
+        body = got.body.decode(errors="replace")
+        return {"status": got.status, "headers": got.headers, "body": body}
 
 
 def _answer(response: Any) -> Answer:
     body = response.data if isinstance(response.data, dict) else {}
     return Answer(body, {name.lower(): value for name, value in response.headers.items()})
-
-
-@cache
-def _tls() -> SSLContext:
-    """Shared, as loading the certificates costs more than a request."""
-    import ssl
-
-    return ssl.create_default_context()

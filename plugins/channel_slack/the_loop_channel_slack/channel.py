@@ -1,7 +1,6 @@
 """The channel: posting an event, finding it again, and checking the set-up."""
 
 import re
-import time
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple, Self
@@ -64,6 +63,9 @@ class SlackChannel(Channel):
     def api(self) -> Api:
         return Api(self.api_url, self.token, self.timeout)
 
+    def allows(self, user: str | None) -> bool:
+        return (user or "").upper() in self.allowed_users
+
     def under(self, handle: str) -> Self:
         threaded = attrs.evolve(self)
         object.__setattr__(threaded, "_parent", Place.of(handle))
@@ -85,11 +87,10 @@ class SlackChannel(Channel):
         room, thread = self._parent or (self.channel, None)
         if not re.fullmatch(_ROOM_ID, room):
             return None
-        since = max(0, min(event.at, time.time()) - _CLOCK_SKEW)
         mark, cursor = render.metadata(event), None
         for _ in range(_PAGES_TO_LOOK):
             try:
-                page = self.read(room, thread, oldest=f"{since:.6f}", limit=999, cursor=cursor)
+                page = self.read(room, thread, limit=999, cursor=cursor)
             except Refused as error:
                 # Some apps may read one page a minute, and so would never reach the second.
                 if error.code in _MAY_NOT_READ or (cursor and error.retry_after):
@@ -98,7 +99,9 @@ class SlackChannel(Channel):
             for message in page.messages:
                 if message.get("metadata") == mark:
                     return str(Place(room, message["ts"]))
-            if not (cursor := page.next_cursor):
+            # Judged only after a page is read, so that a clock that is off hides no recent post.
+            old = any(float(each["ts"]) < event.at - _CLOCK_SKEW for each in page.messages)
+            if not (cursor := page.next_cursor) or (old and not thread):
                 break
         return None
 
@@ -111,9 +114,8 @@ class SlackChannel(Channel):
 
     def socket_url(self) -> str:
         assert self.app_token
-        return str(
-            self.api._replace(token=self.app_token).call("apps.connections.open").body["url"]
-        )
+        opened = self.api._replace(token=self.app_token).call("apps.connections.open")
+        return str(opened.body["url"])
 
     def check(self) -> Iterator[Finding]:
         finding = partial(Finding, subject=f"channel {self.name}")

@@ -65,7 +65,7 @@ class _Round:
             raise NewerFormat(f"the mark {self._key}", kept["version"], VERSION)
         known = kept.get("threads", {})
         self._seen = {each.handle: Seen(*known.get(each.handle, ())) for each in threads}
-        self._threads = [each for each in threads if not self._seen[each.handle].gone]
+        self._threads = threads
         self._allowances = {name: Allowance(*kept.get(name, ())) for name in ("history", "replies")}
         self._resume: str | None = kept.get("resume")
         self._history_error: str | None = kept.get("history_error")
@@ -118,15 +118,15 @@ class _Round:
 
     def _read_threads(self, parents: dict[str, Json]) -> None:
         now, summarised = self._bus.clock.now(), self._summarised and not self._history_error
-        for thread in reading_order(self._threads, self._seen, parents, now, summarised=summarised):
+        # History shows a thread that was taken for gone, if Slack was only slow to know of it.
+        there = [t for t in self._threads if t.handle in parents or not self._seen[t.handle].gone]
+        for thread in reading_order(there, self._seen, parents, now, summarised=summarised):
             try:
                 if not self._read_thread(thread, parents.get(thread.handle, {})):
                     return
             except ChannelError as error:
                 if isinstance(error, Refused) and error.code == "thread_not_found":
-                    self._note(thread, gone=True, error=None)
-                    about = {"channel": self._channel.name, "question": thread.question_id}
-                    self._bus.log.warning("slack.thread_gone", **about)
+                    self._note_gone(thread)
                 elif self._history_error:  # Slack or the token is at fault, and not this thread.
                     self._note(thread)
                     return
@@ -147,7 +147,7 @@ class _Round:
                 count = parent.get("reply_count", seen.reply_count)
                 if seen.cursor != "0" and parent and "latest_reply" not in parent:
                     self._summarised = False
-                self._note(thread, reply_count=count, error=None)
+                self._note(thread, reply_count=count, error=None, gone=False)
                 return True
         return False
 
@@ -163,6 +163,12 @@ class _Round:
         except ChannelError as error:
             self._allowances[method] = allowance.hold(now(), error.retry_after or 0)
             raise
+
+    def _note_gone(self, thread: Thread) -> None:
+        if not self._seen[thread.handle].gone:
+            about = {"channel": self._channel.name, "question": thread.question_id}
+            self._bus.log.warning("slack.thread_gone", **about)
+        self._note(thread, gone=True, error=None)
 
     def _note(self, thread: Thread, **news: object) -> None:
         seen = self._seen[thread.handle]

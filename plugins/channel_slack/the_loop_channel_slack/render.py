@@ -20,8 +20,10 @@ _KINDS = {QUESTION: "Question", ANSWER: "Answer", FOLLOW_UP: "Follow-up"}
 
 def metadata(event: Event) -> Json:
     """What marks an event's post. The whole workspace can read it, so it names no ticket."""
-    ticket = hashlib.blake2b(event.work_item.encode(), digest_size=8).hexdigest()
-    return {"event_type": METADATA_TYPE, "event_payload": {"id": event.id, "ticket": ticket}}
+    # With the time, as another state root may have used the id for an earlier question.
+    digest = hashlib.blake2b(f"{event.work_item} {int(event.at)}".encode(), digest_size=8)
+    payload = {"id": event.id, "digest": digest.hexdigest()}
+    return {"event_type": METADATA_TYPE, "event_payload": payload}
 
 
 def message(event: Event, *, takes_replies: bool, takes_presses: bool) -> Json:

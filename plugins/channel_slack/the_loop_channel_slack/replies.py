@@ -9,6 +9,7 @@ from .render import METADATA_TYPE
 
 _TYPED_BY_A_PERSON = (None, "thread_broadcast", "file_share", "me_message")
 _PRESS = "slack-button:"
+_REFUSED = "channel_slack:refused:"
 
 
 def take_message(
@@ -48,11 +49,13 @@ def _store(
     at: float,
 ) -> None:
     try:
-        if user is None or user not in channel.allowed_users:
+        if not (user and channel.allows(user)):
             raise InputError("the author is not in allowed_users")
         reply = Reply(key=key, text=text, author=user, source="slack", origin=channel.name, at=at)
     except InputError as error:
-        about = {"id": key, "question": question_id, "author": user, "source": "slack"}
-        bus.log.warning("reply.refused", **about, reason=str(error))
+        if not bus.marks.get(_REFUSED + key):  # The socket and a poll both bring it.
+            about = {"id": key, "question": question_id, "author": user, "source": "slack"}
+            bus.log.warning("reply.refused", **about, reason=str(error))
+            bus.marks.set(_REFUSED + key, True)
     else:
         bus.questions.answer([question_id], reply)

@@ -1,6 +1,5 @@
 """What a poll remembers, and which reads it spends Slack's allowance on."""
 
-import math
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from .api import Json
 # Slack allows each reading method 50 calls a minute: a full burst and a minute's refill.
 BURST, A_SECOND = 20, 0.5
 
-_FOLLOW_UP_WEIGHT = 0.2
+_OPEN_WEIGHT, _FOLLOW_UP_WEIGHT = 0.02, 0.004
 _IDLE = 5.0
 
 
@@ -63,12 +62,13 @@ def reading_order(
     A parent with no summary may only have no replies. So until history is seen to give summaries,
     all threads take turns; after that, an idle poll reads one in case history was wrong.
     """
+    newest_first = sorted((t for t in threads if t.open), key=lambda t: t.asked_at, reverse=True)
+    # Most replies come soon, so the newest few questions' turns come round far more often.
+    weights = {t.handle: _OPEN_WEIGHT + 1 / rank**2 for rank, t in enumerate(newest_first, 1)}
 
     def neglect(thread: Thread) -> tuple[float, float]:
-        """Most replies come soon, so a young question's turn comes round more often."""
-        waited, age = abs(now - seen[thread.handle].read_at), abs(now - thread.asked_at)
-        weight = (1 if thread.open else _FOLLOW_UP_WEIGHT) / math.sqrt(60 + age)
-        return waited * weight, thread.asked_at
+        waited = abs(now - seen[thread.handle].read_at)
+        return waited * weights.get(thread.handle, _FOLLOW_UP_WEIGHT), thread.asked_at
 
     changed, failed, rest = list[Thread](), list[Thread](), list[Thread]()
     for thread in sorted(threads, key=neglect, reverse=True):

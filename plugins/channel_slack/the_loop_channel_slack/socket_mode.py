@@ -1,12 +1,13 @@
 """Socket Mode: replies and button presses as they happen, and a poll for those it missed."""
 
-import math
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal
 from urllib.parse import urlsplit
 
+import attrs
 import orjson
 from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection, connect
@@ -14,7 +15,7 @@ from websockets.sync.client import ClientConnection, connect
 from the_loop_core import EventBus, Host, LoopError, Question, describe, http
 
 from . import ERROR_MARK
-from .api import SILENT, Json, cause
+from .api import SILENT, Json
 from .channel import Place, SlackChannel, slack_channels
 from .polling import Poller
 from .render import CHOICE
@@ -24,34 +25,30 @@ CATCH_UP_INTERVAL = 30.0
 """Slack gives each event to one of an app's sockets, and another deployment may hold that one."""
 
 _TICK = 0.5
+_TIME_TO_LOOK = 2.0
 
 
-class _Gap:
-    """When this bus last connected, and when it last began a catch-up that ran to its end."""
+class _Gap(threading.Event):
+    """Set by each new connection, as the replies sent before it reached no socket."""
 
     def __init__(self, bus: EventBus) -> None:
-        self.connected_at, self.caught_up_at = time.monotonic(), -math.inf
-
-    @property
-    def open(self) -> bool:
-        return self.caught_up_at < self.connected_at
+        super().__init__()
 
 
 def catch_up(host: Host) -> None:
     """A service apart from the socket, which has three seconds to acknowledge each event."""
-    gap, poller = host.bus.shared(_Gap), host.bus.shared(Poller)
+    gap, poller, due_at = host.bus.shared(_Gap), host.bus.shared(Poller), 0.0
 
     def cycle() -> None:
-        while not gap.open and time.monotonic() < gap.caught_up_at + CATCH_UP_INTERVAL:
+        nonlocal due_at
+        while not gap.is_set() and time.monotonic() < due_at:
             if not host.sleep(_TICK):
                 return
-        started = time.monotonic()
-        try:
-            with _shown_in_status(host):
-                poller.poll(host.alive)
-            host.bus.marks.delete(ERROR_MARK + host.name)
-        finally:
-            gap.caught_up_at = started
+        gap.clear()
+        due_at = time.monotonic() + CATCH_UP_INTERVAL
+        with _shown_in_status(host):
+            poller.poll(host.alive)
+        host.bus.marks.delete(ERROR_MARK + host.name)
 
     host.every(_TICK, cycle)
 
@@ -90,7 +87,9 @@ def _connect(channel: SlackChannel) -> ClientConnection:
             logger=SILENT,
         )
     except (OSError, WebSocketException) as error:
-        raise LoopError(f"Socket Mode could not connect: {cause(error)}") from None
+        # Not the error's own words, which may quote the URL and so its ticket.
+        cause = getattr(error, "strerror", None) or type(error).__name__
+        raise LoopError(f"Socket Mode could not connect: {cause}") from None
 
 
 def _receive(host: Host, socket: ClientConnection, name: str) -> None:
@@ -101,7 +100,7 @@ def _receive(host: Host, socket: ClientConnection, name: str) -> None:
         except TimeoutError:
             continue
         if envelope.get("type") == "hello":
-            bus.shared(_Gap).connected_at = time.monotonic()
+            bus.shared(_Gap).set()
             bus.marks.delete(ERROR_MARK + host.name)
             bus.log.info("slack.connected", channel=name)
         elif envelope.get("type") == "disconnect":
@@ -121,9 +120,9 @@ def _take(bus: EventBus, payload: Json) -> bool:
         return True
     place = Place(message["channel"], message["thread_ts"])
     for channel, question in _asked_at(bus, place):
-        missed = _before(channel, place, message) if _may_have_missed(bus, question) else []
-        for each in (*missed, message):
-            take_message(bus, channel, question.event.id, place.room, each)
+        if channel.allows(message.get("user")):
+            _take_missed(bus, channel, question, place, before=message["ts"])
+        take_message(bus, channel, question.event.id, place.room, message)
     return True
 
 
@@ -131,12 +130,15 @@ def _take_press(bus: EventBus, payload: Json) -> bool:
     """No poll can find a press. Left unacknowledged, Slack shows the person that it failed."""
     presses = [each for each in payload["actions"] if each["action_id"].startswith(CHOICE)]
     container = payload.get("container") or {}
-    asked = _asked_at(bus, Place(container.get("channel_id", ""), container.get("message_ts", "")))
+    place = Place(container.get("channel_id", ""), container.get("message_ts", ""))
+    asked, user = _asked_at(bus, place), payload["user"]["id"]
     for action in presses:
         for channel, question in asked:
-            take_press(bus, channel, question, payload["user"]["id"], action)
+            if channel.allows(user):
+                _take_missed(bus, channel, question, place, before=action["action_ts"])
+            take_press(bus, channel, question, user, action)
     if presses and not asked:
-        bus.log.warning("slack.press_unmatched", message=container.get("message_ts"))
+        bus.log.warning("slack.press_unmatched", message=place.ts)
     return bool(asked or not presses)
 
 
@@ -149,13 +151,16 @@ def _asked_at(bus: EventBus, place: Place) -> list[tuple[SlackChannel, Question]
     ]
 
 
-def _may_have_missed(bus: EventBus, question: Question) -> bool:
-    return question.answer is None and bus.shared(_Gap).open
-
-
-def _before(channel: SlackChannel, place: Place, message: Json) -> list[Json]:
-    """The thread's earlier replies: the first of them is the answer, though it arrives later."""
-    with suppress(LoopError):
-        start, end = Decimal(place.ts), Decimal(message["ts"])
-        return [each for each in channel.read(*place).messages if start < Decimal(each["ts"]) < end]
-    return []
+def _take_missed(
+    bus: EventBus, channel: SlackChannel, question: Question, place: Place, *, before: str
+) -> None:
+    """Store an open question's earlier replies: the first is the answer, though it was missed."""
+    if question.answer:
+        return
+    try:
+        page = attrs.evolve(channel, timeout=_TIME_TO_LOOK).read(*place)
+    except LoopError:
+        return  # The catch-up reports it. An answer out of turn is better than none.
+    for message in page.messages:
+        if Decimal(place.ts) < Decimal(message["ts"]) < Decimal(before):
+            take_message(bus, channel, question.event.id, place.room, message)

@@ -187,7 +187,7 @@ def test_a_backlog_of_the_largest_messages_arrives(seat):
     for _ in range(2):
         seat.inbox.send_many((ADDRESS, each) for each in sent)
     receipts = take(seat.consumer(), 40)
-    assert sorted(ids(receipts)) == sorted(each.id for each in sent)
+    assert ids(receipts) == [each.id for each in sent]
     assert {(each.message.text, each.attempt) for each in receipts} == {(sent[0].text, 1)}
 
 

@@ -145,6 +145,9 @@ async def prepare(link: Link, policy: QueuePolicy, *, again: bool) -> None:
         if not info:
             info = await ask_one(link, api(f"STREAM.CREATE.{name}", **new | wanted))
         _check(link, info["config"], new)
+        # A lone server refuses to make a stream with replicas, but would pretend to add them.
+        if (policy.replicas or 1) > 1 and not info.get("cluster", {}).get("name"):
+            raise BusError(f"NATS at {link.place} is not in a cluster, so replicas must be 1")
         if info["config"] | wanted != info["config"]:
             await _check_fit(link, info["config"], wanted)
             await ask_one(link, api(f"STREAM.UPDATE.{name}", **info["config"] | wanted))

@@ -6,10 +6,22 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from tests.nats.support import ADDRESS, DEAD, MAIL, STATE, Seat, api, ids, message, stored, take
+from tests.nats.support import (
+    ADDRESS,
+    DEAD,
+    MAIL,
+    STATE,
+    Seat,
+    api,
+    ids,
+    message,
+    shows_nothing,
+    stored,
+    take,
+)
 from tests.servers import NatsServer
 from the_loop_core.testing import eventually, free_port
-from the_loop_seat_nats import Bus, BusError, QueuePolicy, SeatInbox
+from the_loop_seat_nats import Bus, BusError, BusFull, QueuePolicy, SeatInbox
 
 LOADED = 3
 """Seconds that a busy machine may add."""
@@ -168,3 +180,18 @@ def test_killing_a_clusters_leader_loses_no_accepted_message(cluster):
             sending.result()
         eventually(work, timeout=90)
     assert sorted(confirmed) == sorted(accepted)
+
+
+def test_a_cluster_refuses_at_capacity_and_keeps_dead_letters(cluster):
+    policy = QueuePolicy(replicas=3, capacity=2, ack_wait=0.2, max_deliver=1)
+    with patiently(lambda: Bus.open(cluster["a"].url, policy=policy, timeout=5)) as bus:
+        seat = Seat(SeatInbox(bus, "swarm"))
+        consumer = patiently(seat.consumer)
+        for _ in range(2):
+            with pytest.raises(BusFull):
+                seat.send("m1", "m2", "m3")
+        assert ids(take(consumer, 2)) == ["m1", "m2"]
+        assert shows_nothing(cluster["a"], consumer)
+        seat.send("m3")
+        assert seat.inbox.replay("m1") == 1
+        assert ids(take(consumer, 2)) == ["m3", "m1"]

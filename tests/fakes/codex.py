@@ -6,6 +6,7 @@ import threading
 import time
 import uuid
 from collections import Counter, defaultdict, deque
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
@@ -23,7 +24,7 @@ class Person:
     """Another client of the app-server, as Codex's own terminal is."""
 
     def __init__(self, path):
-        self.messages, self._opened = [], ExitStack()
+        self.messages, self._replies, self._opened = [], {}, ExitStack()
         connecting = unix_connect(os.path.realpath(path), compression=None, max_size=None)
         self._socket = self._opened.enter_context(connecting)
         threading.Thread(target=self._read, daemon=True).start()
@@ -34,16 +35,18 @@ class Person:
     def _read(self):
         with suppress(WebSocketException):
             for frame in self._socket:
-                self.messages.append(json.loads(frame))
+                if "method" in (message := json.loads(frame)):
+                    self.messages.append(message)
+                else:
+                    self._replies.pop(message["id"]).set_result(message)
 
     def send(self, **message):
         self._socket.send(json.dumps(message))
 
     def call(self, method, **params):
-        id = uuid.uuid4().hex
+        self._replies[id := uuid.uuid4().hex] = awaited = Future()
         self.send(id=id, method=method, params=params)
-        reply = eventually(lambda: next((m for m in self.messages if m.get("id") == id), None))
-        if "error" not in reply:
+        if "error" not in (reply := awaited.result(30)):
             return reply["result"]
         assert "not materialized yet" in reply["error"]["message"], reply
         return {"data": []}
@@ -104,7 +107,9 @@ class AppServer:
 
     def _history(self, thread):
         whole = {"threadId": thread, "limit": 100, "sortDirection": "asc", "itemsView": "full"}
-        turns = self.person.call("thread/turns/list", **whole)["data"]
+        turns = (page := self.person.call("thread/turns/list", **whole))["data"]
+        while cursor := page.get("nextCursor"):
+            turns += (page := self.person.call("thread/turns/list", **whole, cursor=cursor))["data"]
         return [item for turn in turns for item in turn["items"]]
 
 

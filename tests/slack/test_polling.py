@@ -176,12 +176,13 @@ def test_without_summaries_a_new_question_does_not_wait_behind_old_ones(bus, sla
     assert seconds_until(lambda: said(bus, "new"), bus, clock, 30) <= 30
 
 
-def test_without_summaries_the_newest_of_a_backlog_is_read_often(bus, slack, clock, ask):
+@pytest.mark.parametrize("reads", [30, 200])
+def test_without_summaries_the_newest_of_a_backlog_is_read_often(bus, slack, clock, ask, reads):
     slack.summarises_threads = False
     ask_many(bus, slack, 143)
     clock.advance(60)
     ts = ask(bus, "newest")
-    seconds_until(lambda: slack.calls[REPLIES] >= 150, bus, clock)
+    seconds_until(lambda: slack.calls[REPLIES] >= reads, bus, clock)
     slack.reply(ts, "B")
     assert seconds_until(lambda: said(bus, "newest"), bus, clock) <= 15
 

@@ -67,7 +67,7 @@ def reading_order(
     weights = {t.handle: _OPEN_WEIGHT + 1 / rank**2 for rank, t in enumerate(newest_first, 1)}
 
     def neglect(thread: Thread) -> tuple[float, float]:
-        waited = abs(now - seen[thread.handle].read_at)
+        waited = abs(now - (seen[thread.handle].read_at or thread.asked_at))
         return waited * weights.get(thread.handle, _FOLLOW_UP_WEIGHT), thread.asked_at
 
     changed, failed, rest = list[Thread](), list[Thread](), list[Thread]()
@@ -77,5 +77,5 @@ def reading_order(
         (failed if known.error else changed if behind else rest).append(thread)
     if summarised:
         idle = all(abs(now - each.read_at) >= _IDLE for each in seen.values())
-        rest = rest[:1] if idle else []
+        rest = sorted(rest, key=lambda each: seen[each.handle].read_at)[:1] if idle else []
     return changed + failed + rest

@@ -119,9 +119,9 @@ def to_codex(name):
     with set_up(name) as (loop, store), closing(CodexAgent(loop)) as agent:
 
         def trip():
-            before = len(agent.codex.shown(agent.thread))
+            before = len(agent.codex.threads[agent.thread].history)
             store.send(SEAT, text(), sender="seat:lead")
-            while len(agent.codex.shown(agent.thread)) == before:
+            while len(agent.codex.threads[agent.thread].history) == before:
                 time.sleep(0.0002)
 
         return f"In a fake Codex's thread, {name}", *spread(trip)

@@ -32,7 +32,7 @@ from .refs import parse_address, parse_ref
 from .reports import Cycle, Finding, Report
 from .schema import positive
 from .secret import Secret, describe, redact
-from .services import Host, Service, is_covered, service_state
+from .services import Host, Service, drain_advice, is_covered, service_state
 from .state import GENERATED_PATHS, Portability, StateRoot
 from .text import MAX_TEXT_BYTES, check_text, duration, one_line, plural, printable, timestamp
 
@@ -83,6 +83,7 @@ __all__ = [
     "Thread",
     "check_text",
     "describe",
+    "drain_advice",
     "duration",
     "hookimpl",
     "is_covered",

@@ -49,7 +49,7 @@ def services(bus: EventBus) -> Iterator[Service]:
 
 def _drain(host: Host) -> None:
     slowest = max((channel.timeout for channel in host.bus.channels.values()), default=0)
-    host.every(host.bus.config.drain.interval, host.bus.drain, within=WORK_GRACE / 2 + slowest)
+    host.every(host.bus.config.drain.interval, host.bus.drain, within=WORK_GRACE / 2 + 2 * slowest)
 
 
 def _relay(step: Step, host: Host) -> None:

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from .channels import Channel, Ledger, build_channels
@@ -13,6 +14,7 @@ from .database import Database
 from .errors import InputError, LoopError
 from .events import Event, PublishResult
 from .fanout import FanOut
+from .files import DAMAGED
 from .health import HealthBook
 from .outbox import Outbox
 from .plugins import Isolated, Plugins, expect, installed
@@ -114,10 +116,11 @@ class EventBus:
 
     def drain(self, now: float | None = None) -> Cycle:
         """Run one drain cycle over the entries due at `now`."""
+        self.plugins.faults.current()  # So that what works here clears what failed elsewhere.
         self.outbox.adopt()
         now = self.clock.now() if now is None else now
         cycles, errors = self.plugins.call("drain_cycle", expect(Cycle), bus=self, now=now)
-        self.outbox.sweep()
+        self.outbox.stores.sweep()
         if errors and not cycles:
             raise LoopError("; ".join(f"{name} failed: {why}" for name, why in errors.items()))
         return sum(cycles.values(), Cycle())
@@ -154,6 +157,16 @@ class EventBus:
             raise attempt.error
         return work_item  # A missing or broken ledger fails the record, and stops nothing else.
 
+    def unclaimed(self) -> list[Path]:
+        """The files under the state root that no enabled plugin declares."""
+        declared = [*self.plugins.registry("generated_paths"), f"*{DAMAGED}*", "*.DS_Store"]
+        return [
+            path
+            for path in self.root.files()
+            if path != self.config.path
+            and not any(self.root.matches(path, each) for each in declared)
+        ]
+
     def shared(self, make: Callable[[Self], T]) -> T:
         """The one ``make(bus)`` of this bus, for a plugin's connections. It is closed with it."""
         made: T = self._once(make, lambda: make(self))
@@ -170,9 +183,10 @@ class EventBus:
         self.stopping.set()
         while self._shared:
             _, thing = self._shared.popitem()
-            with Isolated():
-                getattr(thing, "close", bool)()
-        self.outbox.close()
+            if hasattr(thing, "close"):
+                with Isolated():
+                    thing.close()
+        self.outbox.stores.close()
         self._db.close()
         self.log.close()
 

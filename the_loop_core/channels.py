@@ -10,11 +10,12 @@ import attrs
 from .config import Config
 from .errors import ChannelError, ConfigError, LoopError
 from .events import QUESTION, Event
+from .extras import advise
 from .plugins import Plugins
 from .reports import Finding
 from .schema import load, positive
 from .secret import describe
-from .text import nearest, suggest
+from .text import nearest
 
 MAX_TIMEOUT = 600
 
@@ -114,7 +115,7 @@ def _build(name: str, table: Any, config: Config, plugins: Plugins) -> Channel:
         broken = "".join(f"; {each} is broken: {why}" for each, why in plugins.problems().items())
         raise config.error(
             f"{where}.type is {kind!r}, which no installed and enabled plugin provides"
-            + (broken or suggest(kind, types))
+            + (broken or advise("channel", kind, types))
         )
 
     def make(cls: type[Channel]) -> Channel:

@@ -1,5 +1,6 @@
 """Verifying a set-up: plugins, channels, and the state root's privacy."""
 
+import os
 import stat
 import subprocess
 from collections.abc import Iterator
@@ -11,15 +12,14 @@ from .bus import EventBus
 from .channels import Channel
 from .errands import Errand
 from .errors import StoreError
-from .files import DAMAGED
+from .events import ANSWER, FOLLOW_UP, QUESTION
 from .plugins import Isolated, expect_many
 from .reports import Finding
 from .secret import describe
-from .services import hosted_services
-from .text import plural
+from .services import drain_advice, hosted_services
+from .text import nearest, plural
 
-REFUSALS_TO_FAIL = 3
-
+_OWN_TYPES = (QUESTION, ANSWER, FOLLOW_UP, "comment.human", "comment.agent")
 _LAZY_REGISTRIES = (
     "channel_types",
     "ledgers",
@@ -75,44 +75,48 @@ def _plugins(bus: EventBus) -> Iterator[Finding]:
 
 
 def _channels(bus: EventBus) -> Iterator[Finding]:
-    if not bus.channels:
-        yield Finding("warn", "channels", "there is none, so nobody is told of a question")
+    if not bus.subscribers(QUESTION):
+        yield Finding(
+            "warn", "channels", f"none subscribes to {QUESTION}, so nobody is told of a question"
+        )
     errands = [(each, Errand(_verify, [each], 3 * each.timeout)) for each in bus.channels.values()]
     for channel, errand in errands:
         finding = partial(Finding, subject=f"channel {channel.name}")
         found = (errand.results() or [[finding("fail", message="it did not answer")]])[0]
-        health = bus.health.get(channel.name)
-        if health.refusals:
-            refused = f"it refused the last {plural(health.refusals, 'post')}: {health.error}"
-            keeps_refusing = health.refusals >= REFUSALS_TO_FAIL
-            found.append(finding("fail" if keeps_refusing else "warn", message=refused))
+        if complaint := bus.health.get(channel.name).complaint:
+            found.append(finding("fail", message=complaint))
+        for pattern in channel.subscribe:
+            meant = nearest(pattern, _OWN_TYPES, 0.85)
+            if meant and not any(fnmatchcase(each, pattern) for each in _OWN_TYPES):
+                found.append(
+                    finding("warn", message=f"it subscribes to {pattern}: is {meant} meant?")
+                )
         yield from found or [finding("ok", message=f"subscribes to {', '.join(channel.subscribe)}")]
 
 
 def _verify(channel: Channel) -> list[Finding]:
     with Isolated() as attempt:
         return expect_many(Finding)(channel.check())
-    assert attempt.error
-    return [Finding("fail", f"channel {channel.name}", describe(attempt.error))]
+    return [Finding("fail", f"channel {channel.name}", describe(attempt.failure))]
 
 
 def _outbox(bus: EventBus) -> Iterator[Finding]:
     outbox = bus.outbox
     if outbox.store == "none":
         yield Finding("warn", "outbox", "there is no store, so a refused event is not retried")
-    elif outbox.store not in outbox.names:
+    elif outbox.store not in outbox.stores.names:
         yield Finding("fail", "outbox", f"no working plugin provides the {outbox.store} store")
     elif not bus.plugins.implement("drain_cycle"):
-        yield Finding("fail", "outbox", "no enabled plugin retries entries: enable drain_policy")
+        yield Finding("fail", "outbox", str(drain_advice(bus)))
     elif not bus.plugins.implement("status_report"):
         yield Finding("warn", "outbox", "`status` cannot show a backlog: enable status_delivery")
     unheard = sum(not bus.subscribers(e.event.type, e.event.source) for e in outbox.entries())
-    failures = dict(outbox.failures)
+    failures = outbox.stores.unwritable() | outbox.stores.unreadable
     if damaged := outbox.backlog().damaged:
         yield Finding(
             "fail", "outbox", f"it holds {plural(damaged, 'damaged entry', 'damaged entries')}"
         )
-    for failure in (failures | outbox.failures).values():
+    for failure in (failures | outbox.stores.unreadable).values():
         yield Finding("fail", "outbox", failure)
     if unheard:
         yield Finding("warn", "outbox", f"no channel subscribes to {unheard:,} of its entries")
@@ -127,18 +131,23 @@ def _state(bus: EventBus) -> Iterator[Finding]:
         yield fail(str(error))
     if _open_to_others(root):
         yield fail(f"{root} is open to other users: run chmod 700 on it")
+    for path in bus.root.damaged():
+        yield fail(f"{path} was damaged and kept aside: recover what you need, then remove it")
+    for path in bus.unclaimed():
+        yield fail(f"no enabled plugin claims {path}: enable the one that wrote it, or move it")
+    globs = [glob for glob, (_, kind) in declared.items() if kind == "local"]
+    local = [
+        path for path in bus.root.files() if any(bus.root.matches(path, each) for each in globs)
+    ]
     tracked = _tracked_by_git(root)
-    for path in bus.root.files():
-        name = path.relative_to(root).as_posix()
-        kinds = {kind for glob, (_, kind) in declared.items() if fnmatchcase(name, glob)}
-        if DAMAGED in name:
-            yield fail(f"{path} was damaged and kept aside: recover what you need, then remove it")
-        elif not kinds and path != bus.config.path and path.name != ".DS_Store":
-            yield fail(f"no enabled plugin claims {path}: enable the one that wrote it, or move it")
-        if "local" in kinds and name in tracked:
+    for path in local:
+        if path.relative_to(root).as_posix() in tracked:
             yield fail(f"{path} is tracked by git: run git rm --cached on it")
-        if "local" in kinds and _open_to_others(path):
+        if _open_to_others(path):
             yield fail(f"{path} is readable by other users: run chmod 600 on it")
+    for path in sorted({*local, *(each.parent for each in local)}):
+        if not os.access(path, os.R_OK | os.W_OK) and path.exists():
+            yield fail(f"this user cannot read and write {path}")
 
 
 def _open_to_others(path: Path) -> bool:

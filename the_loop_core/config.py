@@ -9,20 +9,13 @@ from typing import Any, TypeVar
 import attrs
 
 from .errors import ConfigError
+from .extras import EXTRAS, advise
 from .schema import load, positive
-from .text import suggest
+from .text import check_text, nearest, suggest
 
 T = TypeVar("T")
 
 MAX_CONFIG_BYTES = 1024 * 1024
-
-_EXTRAS = {
-    "github": "github",
-    "inbox": "inbox",
-    "bus": "nats",
-    "services.webhook": "github",
-    "services.metrics": "metrics",
-}
 
 
 @attrs.frozen
@@ -64,11 +57,13 @@ class Config:
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path, self.named = locate(path)
+        check_text(str(self.path), "the config's path")
         self._data = _read(self.path, self.named)
         keys = {key: self._data[key] for key in attrs.fields_dict(_Top) if key in self._data}
         top = load(_Top, keys, self.path, "")
         self.plugins = top.plugins
         self.state_root = _root_from_environment() or top.state_root or _default_root()
+        check_text(str(self.state_root), "the state root's path")
         self.outbox = self.table("outbox", OutboxSettings)
         self.drain = self.table("drain", DrainSettings)
         self.channels = self._section("channels")
@@ -92,10 +87,10 @@ class Config:
         for name in [*self._data, *(f"services.{each}" for each in self.services)]:
             if name in valid:
                 continue
-            if name not in _EXTRAS and not lenient:
-                raise self.error(f"{name} is not a known key{suggest(name, [*valid, *_EXTRAS])}")
-            extra = f": install and enable the `{_EXTRAS[name]}` extra" if name in _EXTRAS else ""
-            unread[name] = f"no working plugin reads [{name}]{extra}"
+            meant = [*valid, *EXTRAS["table"]]
+            if name not in meant and (not lenient or nearest(name, meant, 0.8)):
+                raise self.error(f"{name} is not a known key{suggest(name, meant)}")
+            unread[name] = f"no working plugin reads [{name}]{advise('table', name)}"
         return unread
 
     def _find(self, name: str) -> object:

@@ -13,7 +13,15 @@ from .config import MAX_CONFIG_BYTES, Config
 from .errors import LoopError
 from .plugins import Isolated
 from .secret import describe
-from .services import STAND_IN, Host, Service, hosted_services, service_state, take_lock
+from .services import (
+    STAND_IN,
+    Host,
+    Service,
+    drain_advice,
+    hosted_services,
+    service_state,
+    take_lock,
+)
 
 _TICK = 0.25
 _LONGEST_RESTART_PAUSE = 30.0
@@ -32,7 +40,9 @@ def serve(bus: EventBus) -> None:
         with current, _hosting(current):
             while not (signals or successor):
                 time.sleep(_TICK)
-                successor = _reload(current) if watcher.changed() else None
+                # A root that was deleted took the locks with it.
+                if watcher.changed() or not (current.root / "root.json").exists():
+                    successor = _reload(current)
         current = None if signals else successor
 
 
@@ -43,9 +53,7 @@ def _hosting(bus: EventBus) -> Iterator[None]:
         why = bus.unread_tables.get(f"services.{name}", "its plugin is broken")
         bus.log.error("service.missing", service=name, error=why)
     if bus.outbox.store != "none" and "drain" not in services:
-        bus.log.error(
-            "service.missing", service="drain", error="no enabled plugin drains the outbox"
-        )
+        bus.log.error("service.missing", service="drain", error=drain_advice(bus))
     with ExitStack() as locks:
         work = []
         for service in services.values():

@@ -4,8 +4,9 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from . import files
 from .errors import Damaged, NewerFormat, StoreError
@@ -14,6 +15,9 @@ from .state import StateRoot
 T = TypeVar("T")
 
 _SIDE_FILES = ("-wal", "-shm")
+
+_every: "WeakSet[Database]" = WeakSet()
+_paused = ExitStack()
 
 
 class Database:
@@ -31,6 +35,7 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
         self._durable: bool | None = None
+        _every.add(self)
 
     def read(self, sql: str, *values: object) -> list[Any]:
         """The rows of one query. There are none while the file is absent."""
@@ -160,6 +165,16 @@ class Database:
         if code == sqlite3.SQLITE_BUSY:
             return files.busy(self.path)
         return StoreError(f"cannot use {self.path}: {getattr(error, 'strerror', None) or error}")
+
+
+def _pause_all() -> None:
+    """A connection carried over a fork can corrupt its file. Each side reopens its own."""
+    for database in list(_every):
+        _paused.enter_context(database._lock)
+        database.close()
+
+
+os.register_at_fork(before=_pause_all, after_in_parent=_paused.close, after_in_child=_paused.close)
 
 
 def _version(db: sqlite3.Connection) -> int:

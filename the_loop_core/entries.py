@@ -131,10 +131,10 @@ class OutboxStore(Protocol):
 
     default_cap: int
 
-    def add(self, entries: Sequence[Entry], cap: int) -> tuple[int, list[str]]:
+    def add(self, entries: Sequence[Entry], cap: int) -> tuple[int, list[str], int]:
         """Put entries on disk in one commit, skipping ids already held.
 
-        Then drop the oldest beyond `cap`. Return the depth and the ids dropped.
+        Then drop the oldest beyond `cap`. Return the depth, their ids, and how many it skipped.
         """
 
     def lanes(self) -> list[str]:

@@ -84,6 +84,19 @@ class Event:
     def from_ticket(self) -> bool:
         return self.source == self.work_item
 
+    @property
+    def only_once(self) -> bool:
+        """Whether a repeat of its id must not be published again, even if it is not recorded."""
+        return self.type in (QUESTION, ANSWER) or self.from_ticket or bool(self.reply_to)
+
+    def means(self, other: "Event") -> bool:
+        """Whether `other` is a repeat of this, whatever its time and line endings."""
+        ours, theirs = (
+            (each.type, each.work_item, each.text.strip().splitlines(), each.choices, each.seat)
+            for each in (self, other)
+        )
+        return ours == theirs
+
     def to_json(self) -> dict[str, Any]:
         """The stored form: ``Event(**event.to_json()) == event``."""
         return {name: value for name in _FIELDS if (value := getattr(self, name)) not in (None, ())}
@@ -110,6 +123,7 @@ class Post:
     retry_after: float | None = None
     attempted: bool = True
     """False if the channel was spared the request, as during its `Retry-After`."""
+    overdue: bool = False
 
     @property
     def ok(self) -> bool:

@@ -28,7 +28,7 @@ def refusal(channel: str, error: BaseException, event: Event) -> Post:
 
 
 def overdue(channel: str, timeout: float) -> Post:
-    return Post(channel, error=f"no answer within {timeout:g}s", maybe_posted=True)
+    return Post(channel, error=f"no answer within {timeout:g}s", maybe_posted=True, overdue=True)
 
 
 def log_refusal(log: EventLog, event: Event, post: Post) -> None:
@@ -86,8 +86,7 @@ class FanOut:
                 channel = channel.under(parent)
             handle = (event.id in unsure and channel.find(event)) or channel.post(event)
             return Post(channel.name, None if handle is None else str(handle))
-        assert attempt.error
-        return refusal(channel.name, attempt.error, event)
+        return refusal(channel.name, attempt.failure, event)
 
     def _question_handle(self, channel: Channel, event: Event) -> str | None:
         with suppress(StoreError):

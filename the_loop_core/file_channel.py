@@ -11,7 +11,7 @@ import orjson
 from .channels import Channel
 from .errors import ChannelError
 from .events import Event
-from .files import write_all
+from .files import ends_mid_line, write_all
 from .reports import Finding
 
 
@@ -22,9 +22,10 @@ class FileChannel(Channel):
 
     def post(self, event: Event) -> str:
         try:
-            fd = os.open(self.path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+            # Not blocking, so that a pipe with no reader is a refusal.
+            fd = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
             try:
-                return _append(fd, orjson.dumps(event.to_payload()) + b"\n")
+                return _append(self.path, fd, orjson.dumps(event.to_payload()) + b"\n")
             finally:
                 os.close(fd)
         except FileNotFoundError:
@@ -35,18 +36,21 @@ class FileChannel(Channel):
     def check(self) -> Iterable[Finding]:
         if not self.path.parent.is_dir():
             raise self._no_folder()
+        target = self.path if self.path.exists() else self.path.parent
+        if self.path.is_dir() or not os.access(target, os.W_OK):
+            raise ChannelError(f"{self.path} is not a file that this user can write")
         return ()
 
     def _no_folder(self) -> ChannelError:
         return ChannelError(f"the folder {self.path.parent} is missing")
 
 
-def _append(fd: int, line: bytes) -> str:
+def _append(path: Path, fd: int, line: bytes) -> str:
     """Put the line on disk, on a line of its own, and return its offset."""
+    os.set_blocking(fd, True)
     fcntl.flock(fd, fcntl.LOCK_EX)
     size = os.fstat(fd).st_size
-    cut_short = size and os.pread(fd, 1, size - 1) != b"\n"
-    write_all(fd, b"\n" + line if cut_short else line)
-    if os.fstat(fd).st_size:  # A pipe or a terminal has no size, and nothing to sync.
+    write_all(fd, b"\n" + line if ends_mid_line(path, size) else line)
+    if path.is_file():
         os.fsync(fd)
     return str(size)

@@ -38,6 +38,14 @@ def write_all(fd: int, data: bytes) -> None:
         view = view[os.write(fd, view) :]
 
 
+def ends_mid_line(path: Path, size: int) -> bool:
+    """Whether a full disk cut the file's last line short."""
+    if not size or not path.is_file():
+        return False
+    with path.open("rb", buffering=0) as file:
+        return os.pread(file.fileno(), 1, size - 1) not in (b"\n", b"")
+
+
 def try_lock(fd: int, mode: int = fcntl.LOCK_EX) -> bool:
     try:
         fcntl.flock(fd, mode | fcntl.LOCK_NB)

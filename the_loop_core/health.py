@@ -14,6 +14,7 @@ from .files import acquire
 from .state import StateRoot
 
 VERSION = 1
+REFUSALS_TO_COMPLAIN = 3
 
 _PATIENCE = 1.0
 
@@ -32,6 +33,14 @@ class Health(NamedTuple):
     misses: int = 0
     last_miss: str | None = None
     probe_at: float = 0
+
+    @property
+    def complaint(self) -> str | None:
+        """What to tell an operator, if it keeps refusing."""
+        if self.refusals < REFUSALS_TO_COMPLAIN:
+            return None
+        advice = f"once it is mended, `the-loop check --send {self.name}` clears this"
+        return f"it refused the last {self.refusals:,} posts: {self.error}; {advice}"
 
     def held_for(self, now: float) -> float:
         left = self.held_until - now
@@ -69,21 +78,28 @@ class HealthBook:
         with self.changing(names) as healths:
             return healths
 
+    def reset(self, names: Sequence[str], **fields: Any) -> None:
+        with self.changing(names) as healths:
+            healths[:] = [health._replace(**fields) for health in healths]
+
     @contextmanager
     def changing(self, names: Sequence[str]) -> Iterator[list[Health]]:
         """These channels' health, to replace in the list. Nobody else changes it meanwhile."""
         fd, book, size = self._open()
         try:
-            before = [Health(name, *book.get(name, ())) for name in names]
+            before = [book.get(name) or Health(name) for name in names]
             yield (after := before.copy())
             if fd is not None and after != before:
-                book.update((health.name, health[1:]) for health in after)
-                self._write(fd, orjson.dumps({"version": VERSION, "channels": book}).ljust(size))
+                book.update((health.name, health) for health in after)
+                channels = [health._asdict() for health in book.values()]
+                self._write(
+                    fd, orjson.dumps({"version": VERSION, "channels": channels}).ljust(size)
+                )
         finally:
             if fd is not None:
                 os.close(fd)
 
-    def _open(self) -> tuple[int | None, dict[str, Any], int]:
+    def _open(self) -> tuple[int | None, dict[str, Health], int]:
         fd = None
         try:
             if (fd := acquire(self._path, _PATIENCE)) is None:
@@ -96,12 +112,12 @@ class HealthBook:
                 os.close(fd)
             return None, {}, 0
 
-    def _parse(self, data: bytes) -> dict[str, Any]:
+    def _parse(self, data: bytes) -> dict[str, Health]:
         with suppress(ValueError, KeyError, TypeError):
             stored = orjson.loads(data)
             if stored["version"] > VERSION:
                 raise NewerFormat(self._path, stored["version"], VERSION)
-            return dict(stored["channels"])
+            return {each["name"]: Health(**each) for each in stored["channels"]}
         return {}
 
     def _write(self, fd: int, data: bytes) -> None:

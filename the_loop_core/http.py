@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import time
 from collections.abc import Mapping
 from functools import cache
@@ -129,6 +130,9 @@ def _pool(scheme: str, host: str) -> urllib3.PoolManager:
         login = _login(urlsplit(proxy), "proxy_basic_auth")
         return urllib3.ProxyManager(proxy, proxy_headers=login, maxsize=8)
     return urllib3.PoolManager(maxsize=8)
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)  # Two readers would swap responses.
 
 
 def _login(url: Any, kind: str) -> dict[str, str]:

@@ -15,55 +15,55 @@ from pathlib import Path
 import orjson
 
 from . import files
-from .channels import MAX_TIMEOUT
 from .entries import Entry
-from .errors import StoreError
-from .events import Event
+from .events import Event, new_id
 from .state import StateRoot
 
 VERSION = 1
+LONGEST_TURN = 60
 
-_SLATES, _SLATE_BYTES = 16, 16 * 1024
-_ORPHANED = {"publisher": "it ended before the event was delivered or queued"}
+_REUSED_FILES, _REUSED_BYTES = 16, 16 * 1024
+_ORPHANED = {"publisher": "it was killed, or could not queue the event"}
 
 
 class Note:
     """Holds its lock while it is entered. Failing to note an event never stops its publish."""
 
-    def __init__(self, root: StateRoot, ids: Sequence[str], *, exclusive: bool) -> None:
-        """Publishers of the same `ids` take turns, if `exclusive`."""
-        self._root, self._ids, self._exclusive = root, ids, exclusive
+    def __init__(self, root: StateRoot, ids: Sequence[str]) -> None:
+        """Publishers of the same `ids`, if any are given, take turns."""
+        self._root, self._ids = root, ids
         self._fd: int | None = None
-        self._path, self._size = "", 0
+        self._path, self._size, self._reusable = "", 0, False
+        self.busy = False
+        """Its turn never came."""
         self.needed = False
         """The note outlives this publisher, for the drain to adopt."""
 
     def __enter__(self) -> "Note":
         try:
-            if self._exclusive or not self._take_slate():
-                self._take_own()
+            if self._ids:
+                digest = hashlib.blake2b("\n".join(self._ids).encode(), digest_size=12)
+                self.busy = not self._take(digest.hexdigest(), LONGEST_TURN, os.O_APPEND)
+            else:
+                self._take_any()
         except OSError as error:
             self._failed(error)
         return self
 
-    def _take_slate(self) -> bool:
-        """Reuse a blank file, as making and deleting one would be a fifth of a publish."""
-        self._path = f"{self._root.path}/inflight/{threading.get_native_id() % _SLATES}"
-        fd = files.acquire(self._path, wait=0)
-        if fd is not None and os.pread(fd, 2, 0).strip():
-            os.close(fd)
-        else:
-            self._fd = fd
-        return self._fd is not None
+    def _take_any(self) -> None:
+        """Prefer a blank file to reuse: making and deleting one would be a fifth of a publish."""
+        self._reusable = self._take(str(threading.get_native_id() % _REUSED_FILES))
+        if self._fd is not None and self.needed:
+            os.close(self._fd)
+            self._fd, self._reusable = None, False
+        if not self._reusable:
+            self._take(new_id(), wait=1)
 
-    def _take_own(self) -> None:
-        name = hashlib.blake2b("\n".join(self._ids).encode(), digest_size=12).hexdigest()
+    def _take(self, name: str, wait: float = 0, flags: int = 0) -> bool:
         self._path = f"{self._root.path}/inflight/{name}"
-        self._exclusive = True
-        self._fd = files.acquire(self._path, 2 * MAX_TIMEOUT, os.O_APPEND)
-        if self._fd is None:
-            raise StoreError("another process is still publishing this id")
-        self.needed = os.fstat(self._fd).st_size > 0  # An earlier publisher died.
+        self._fd = files.acquire(self._path, wait, flags)
+        self.needed = self._fd is not None and bool(os.pread(self._fd, 2, 0).strip())
+        return self._fd is not None
 
     def write(self, events: Sequence[Event], now: float) -> None:
         if self._fd is None or not events:
@@ -80,7 +80,7 @@ class Note:
         if self._fd is None:
             return
         with suppress(OSError):
-            if not self.needed and (self._exclusive or self._size > _SLATE_BYTES):
+            if not self.needed and not (self._reusable and self._size <= _REUSED_BYTES):
                 os.unlink(self._path)
             elif not self.needed:
                 os.pwrite(self._fd, b" " * self._size, 0)

@@ -15,7 +15,7 @@ import orjson
 
 from .clock import Clock
 from .errors import StoreError
-from .files import locked, open_private, write_all
+from .files import ends_mid_line, locked, open_private, write_all
 
 LEVELS = ("debug", "info", "warning", "error")
 MAX_BYTES = 8 * 1024 * 1024
@@ -76,8 +76,8 @@ class EventLog:
         if size >= self._max_bytes:
             self._rotate(fd)
             return self._current()
-        if size and os.pread(fd, 1, size - 1) != b"\n":
-            write_all(fd, b"\n")  # A full disk cut the last line short.
+        if ends_mid_line(self.path, size):
+            write_all(fd, b"\n")
         return fd
 
     def _rotate(self, full: int) -> None:

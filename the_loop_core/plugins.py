@@ -1,42 +1,52 @@
 """Loading plugins one at a time, and calling each on its own."""
 
-import os
-import time
+import threading
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
-from urllib.parse import quote
 
 import pluggy
 
 from . import hookspecs
 from .errors import LoopError
-from .files import open_private
+from .faults import Faults
 from .secret import describe
 from .state import StateRoot
 
 T = TypeVar("T")
 
 CORE = "core"
-FAULTS_FADE_AFTER = 24 * 3600
 
 
 class Isolated:
-    """``with Isolated() as attempt:`` runs foreign code, and leaves its failure in `error`."""
+    """``with Isolated() as attempt:`` runs foreign code, and leaves its failure in `error`.
+
+    Ctrl-C passes through. So does an exit on the main thread, which is how a program answers a
+    signal, unless `exits` says that the foreign code is the likelier cause.
+    """
 
     error: BaseException | None = None
+
+    def __init__(self, *, exits: bool = False) -> None:
+        self._exits = exits
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> bool:
         self.error = error
+        if isinstance(error, SystemExit) and not self._exits:
+            return threading.current_thread() is not threading.main_thread()
         return not isinstance(error, KeyboardInterrupt)
+
+    @property
+    def failure(self) -> BaseException:
+        """`error`, after a block that returns when it succeeds."""
+        assert self.error
+        return self.error
 
 
 @cache
@@ -62,9 +72,8 @@ class Plugins:
         self._root = root
         self._manager = pluggy.PluginManager("the_loop")
         self._manager.add_hookspecs(hookspecs)
-        self._faults: dict[str, str | None] = {}
+        self.faults = Faults(root)
         self._registries: dict[str, dict[str, tuple[str, Any]]] = {}
-        self.recall_faults()
         self.add(CORE, lambda: import_module("the_loop_core.builtin"))
         for entry in installed():
             if enabled is None or entry.name in enabled:
@@ -73,15 +82,9 @@ class Plugins:
                     f"{entry.name} ({entry.value})" if taken else entry.name, entry.load, taken
                 )
 
-    def recall_faults(self) -> None:
-        """Learn which faults other processes have kept. Each is read only when asked for."""
-        if self._root:
-            with suppress(OSError):
-                self._faults = dict.fromkeys(os.listdir(self._root / "faults")) | self._faults
-
     def add(self, name: str, load: Callable[[], object], name_is_taken: bool = False) -> None:
         """Load and register one plugin, or note why it is broken."""
-        with Isolated() as attempt:
+        with Isolated(exits=True) as attempt:
             if name_is_taken:
                 raise LoopError("another installed plugin has the same name: uninstall one")
             self._register(name, load())
@@ -108,7 +111,7 @@ class Plugins:
         return self._manager.has_plugin(name)
 
     def implement(self, hook: str) -> bool:
-        return bool(getattr(self._manager.hook, hook).get_hookimpls())
+        return bool(self._implementations(hook))
 
     def call(
         self, hook: str, check: Callable[[Any], T], /, *, hide: str = "", **arguments: object
@@ -118,16 +121,16 @@ class Plugins:
         Both are keyed by plugin. Results of None are left out, and no error quotes `hide`.
         """
         results, errors = {}, {}
-        for each in getattr(self._manager.hook, hook).get_hookimpls():
+        for each in self._implementations(hook):
             name = each.plugin_name
-            with Isolated() as attempt:
+            with Isolated(exits=True) as attempt:
                 result = each.function(*[arguments[argument] for argument in each.argnames])
                 if result is not None:
                     results[name] = check(result)
             if attempt.error:
                 errors[name] = self.blame(name, hook, attempt.error, hide)
-            elif self._faults:
-                self._absolve(name, hook)
+            else:
+                self.faults.clear(f"{name}.{hook}")
         return results, errors
 
     def notify(self, hook: str, /, *, hide: str = "", **arguments: object) -> dict[str, str]:
@@ -149,60 +152,36 @@ class Plugins:
     def build(self, hook: str, name: str, make: Callable[[Any], T]) -> T:
         """Import what a plugin registered and `make` something of it, or raise a `LoopError`."""
         plugin, thing = self.registry(hook)[name]
-        with Isolated() as attempt:
+        with Isolated(exits=True) as attempt:
             return make(resolve(thing))
-        assert attempt.error
-        if isinstance(attempt.error, LoopError):
-            raise attempt.error
-        raise LoopError(f"the plugin {plugin} is broken: {self.blame(plugin, hook, attempt.error)}")
+        if isinstance(error := attempt.failure, LoopError):
+            raise error
+        raise LoopError(f"the plugin {plugin} is broken: {self.blame(plugin, hook, error)}")
 
     def blame(self, plugin: str, hook: str, error: BaseException, hide: str = "") -> str:
         """Keep a fault until that hook next succeeds. It is logged when it is new."""
-        reason, key = describe(error, hide), _fault_name(plugin, hook)
-        if self._root:
-            if self._faults.get(key) != reason:
-                self._root.log.error("plugin.failed", plugin=plugin, hook=hook, error=reason)
-            flags = os.O_WRONLY | os.O_TRUNC
-            with suppress(OSError), open(open_private(self._fault(key), flags), "wb") as file:
-                file.write(reason.encode())
-        self._faults[key] = reason
+        reason = describe(error, hide)
+        if self.faults.note(f"{plugin}.{hook}", reason) and self._root:
+            self._root.log.error("plugin.failed", plugin=plugin, hook=hook, error=reason)
         return reason
-
-    def _absolve(self, plugin: str, hook: str) -> None:
-        key = _fault_name(plugin, hook)
-        if self._faults.pop(key, False) is not False and self._root:
-            with suppress(OSError):
-                self._fault(key).unlink()
-
-    def _fault(self, key: str) -> Path:
-        assert self._root
-        return self._root / "faults" / key
 
     def may_lack(self, hook: str) -> bool:
         """Whether a broken plugin could be why a registry does not have some name."""
-        failed = (key for key, reason in self._faults.items() if reason)
-        return bool(self.broken) or any(key.endswith(f".{hook}") for key in failed)
+        return bool(self.broken) or any(key.endswith(f".{hook}") for key in [*self.faults.own])
 
     def problems(self) -> dict[str, str]:
         """What is wrong with each enabled plugin, as seen by any process in the last day."""
         found = dict(self.broken)
-        for name, plugin in self._manager.list_name_plugin() if self._faults else ():
-            for hook in self._manager.get_hookcallers(plugin) or ():
-                if reason := self._reason(_fault_name(name, hook.name)):
-                    fault = f"{hook.name} failed: {reason}"
-                    found[name] = f"{found[name]}; {fault}" if name in found else fault
+        for key, reason in self.faults.current().items():
+            name, _, hook = key.rpartition(".")
+            if any(each.plugin_name == name for each in self._implementations(hook)):
+                fault = f"{hook} failed: {reason}"
+                found[name] = f"{found[name]}; {fault}" if name in found else fault
         return found
 
-    def _reason(self, key: str) -> str | None:
-        if self._faults.get(key, "") is None:
-            with suppress(OSError):
-                if time.time() - self._fault(key).stat().st_mtime < FAULTS_FADE_AFTER:
-                    return self._fault(key).read_text("utf-8", "replace")
-        return self._faults.get(key)
-
-
-def _fault_name(plugin: str, hook: str) -> str:
-    return f"{quote(plugin, safe='')}.{hook}"
+    def _implementations(self, hook: str) -> list[pluggy.HookImpl]:
+        caller = getattr(self._manager.hook, hook, None)
+        return caller.get_hookimpls() if caller else []
 
 
 def expect(kind: type[T]) -> Callable[[object], T]:

@@ -1,4 +1,4 @@
-"""Publishing: keep, note, record, post, queue."""
+"""Publishing: note, keep, record, post, queue."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from .bus import EventBus
 
 _LEDGER = "ledger"
+_ID_TAKEN = "a different event with this id is already queued"
 
 
 class Outcome(NamedTuple):
@@ -47,11 +48,6 @@ class _Job:
     queued: bool = False
 
     @property
-    def only_once(self) -> bool:
-        event = self.event
-        return self.to_record or event.type == QUESTION or event.from_ticket or bool(event.reply_to)
-
-    @property
     def fans_out(self) -> bool:
         """A repeat with nothing left to post is no news."""
         return not self.repeat or bool(self.channels)
@@ -62,36 +58,51 @@ def publish(
 ) -> list[Outcome]:
     """Publish a batch. With `repeat`, the ledger may have records that this root never saw."""
     jobs = _plan(bus, events, record)
-    kept = [job for job in jobs.values() if job.only_once]
-    with Note(bus.root, list(jobs), exclusive=bool(kept)) as note:
-        _keep(bus, kept)
-        fresh = [job for job in jobs.values() if job.fans_out]
-        if bus.outbox.store != "none":
-            note.write([job.event for job in fresh if job.channels], bus.clock.now())
-        for job in fresh:
-            bus.plugins.notify("on_publish_start", hide=job.event.text, bus=bus, event=job.event)
-        _record(bus, list(jobs.values()), repeat)
-        unsure = {job.event.id for job in fresh if job.repeat}
-        posts = bus.fan_out.post([(job.event, job.channels) for job in jobs.values()], unsure)
-        outcomes = _queue(bus, list(jobs.values()), posts)
-        note.needed = bus.outbox.store != "none" and any(each.queue_error for each in outcomes)
-    by_id = dict(zip(jobs, outcomes, strict=True))
+    kept = [job for job in jobs if job.to_record or job.event.only_once]
+    with Note(bus.root, [job.event.id for job in kept]) as note:
+        outcomes = (
+            list(map(_left_to_another, jobs)) if note.busy else _send(bus, jobs, kept, note, repeat)
+        )
     for outcome in outcomes:
         _log(bus, outcome)
+    by_id = {outcome.event.id: outcome for outcome in outcomes}
     return [by_id[event.id] for event in events]
 
 
-def _plan(bus: EventBus, events: Sequence[Event], record: bool | None) -> dict[str, _Job]:
+def _send(
+    bus: EventBus, jobs: list[_Job], kept: list[_Job], note: Note, repeat: bool
+) -> list[Outcome]:
+    queues, inherited = bus.outbox.store != "none", note.needed
+    note.write([job.event for job in jobs if job.channels and queues], bus.clock.now())
+    try:
+        _keep(bus, kept)
+    except IdConflict:
+        note.needed = inherited
+        raise
+    for job in (each for each in jobs if each.fans_out):
+        bus.plugins.notify("on_publish_start", hide=job.event.text, bus=bus, event=job.event)
+    _record(bus, jobs, repeat)
+    unsure = {job.event.id for job in jobs if job.repeat}
+    posts = bus.fan_out.post([(job.event, job.channels) for job in jobs], unsure)
+    outcomes = _queue(bus, jobs, posts)
+    note.needed = queues and any(each.queue_error not in (None, _ID_TAKEN) for each in outcomes)
+    return outcomes
+
+
+def _left_to_another(job: _Job) -> Outcome:
+    why = "another process is still publishing this id: is it suspended?"
+    return Outcome(job.event, PublishResult(Record(error=why), ()), False, why, ())
+
+
+def _plan(bus: EventBus, events: Sequence[Event], record: bool | None) -> list[_Job]:
     jobs: dict[str, _Job] = {}
     for event in (_resolved(bus, each) for each in events):
         wanted = event.type in (QUESTION, ANSWER) if record is None else record
-        job = _Job(
-            event, wanted and not event.from_ticket, bus.subscribers(event.type, event.source)
-        )
-        first = jobs.setdefault(event.id, job).event
-        if first is not event and attrs.evolve(event, at=first.at) != first:
+        channels = bus.subscribers(event.type, event.source)
+        job = _Job(event, wanted and not event.from_ticket, channels)
+        if (first := jobs.setdefault(event.id, job)) is not job and not first.event.means(event):
             raise IdConflict(f"the id {event.id} is used for two different events")
-    return jobs
+    return list(jobs.values())
 
 
 def _resolved(bus: EventBus, event: Event) -> Event:
@@ -150,8 +161,7 @@ def _ask_ledger(bus: EventBus, event: Event, repeat: bool) -> Post:
             if not (isinstance(url, str) and url.strip()):
                 raise InputError("the ledger gave no URL for its record")
             return Post(_LEDGER, url)
-        assert isolated.error
-        return refusal(_LEDGER, isolated.error, event)
+        return refusal(_LEDGER, isolated.failure, event)
 
     try:
         ledger = bus.ledger(event.work_item)
@@ -184,26 +194,32 @@ def _queue(bus: EventBus, jobs: list[_Job], posts: list[tuple[Post, ...]]) -> li
                 )
     finally:
         offered.reset(token)
-    stored, dropped, why = _commit(bus, entries)
+    errors, dropped = _commit(bus, entries)
     outcomes = []
     for job, result in zip(jobs, results, strict=True):
-        event, queued = job.event, job.queued or job.event.id in stored
-        stranded = not queued and event.id not in dropped and bus.outbox.owes(event, result)
-        if stranded and bus.outbox.store != "none":
-            bus.log.error("outbox.write_failed", id=event.id, work_item=event.work_item, error=why)
-        outcomes.append(Outcome(event, result, queued, why if stranded else None, dropped))
+        event, error = job.event, errors.get(job.event.id)
+        queued = job.queued or (event.id in errors and not error and event.id not in dropped)
+        if not (job.queued or event.id in errors) and bus.outbox.owes(event, result):
+            error = _why_not_offered(bus.outbox.store)
+        if error and bus.outbox.store != "none":
+            bus.log.error(
+                "outbox.write_failed", id=event.id, work_item=event.work_item, error=error
+            )
+        outcomes.append(Outcome(event, result, queued, error, dropped))
     return outcomes
 
 
-def _commit(bus: EventBus, entries: list[Entry]) -> tuple[set[str], list[str], str]:
-    """The ids now queued, the ids dropped, and why any other event is not queued."""
-    store = bus.outbox.store
-    why = 'outbox.store is "none"' if store == "none" else f"the {store} store's plugin is broken"
+def _commit(bus: EventBus, entries: list[Entry]) -> tuple[dict[str, str | None], list[str]]:
+    """Each entry's error or None, by id, and the ids that the cap pushed out."""
     try:
-        dropped = bus.outbox.add(entries) if entries else []
+        dropped, taken = bus.outbox.add(entries) if entries else ([], [])
     except StoreError as error:
-        return set(), [], str(error)
-    return {entry.id for entry in entries}.difference(dropped), dropped, why
+        return {entry.id: str(error) for entry in entries}, []
+    return {entry.id: _ID_TAKEN if entry.id in taken else None for entry in entries}, dropped
+
+
+def _why_not_offered(store: str) -> str:
+    return 'outbox.store is "none"' if store == "none" else f"the {store} store's plugin is broken"
 
 
 def _log(bus: EventBus, outcome: Outcome) -> None:

@@ -21,11 +21,6 @@ def stored_event(event: bytes, url: str | None) -> Event:
     return Event(**orjson.loads(event) | {"url": url})
 
 
-def _meaning(event: Event) -> tuple[object, ...]:
-    lines = event.text.strip().splitlines()
-    return event.type, event.work_item, lines, event.choices, event.seat
-
-
 class Records:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -45,7 +40,7 @@ class Records:
                 sql = "SELECT event, url FROM records WHERE id = ?"
                 known[event.id] = first = stored_event(*db.execute(sql, (event.id,)).fetchone())
                 # A comment that was edited is still the same comment.
-                if not event.from_ticket and _meaning(first) != _meaning(event):
+                if not event.from_ticket and not first.means(event):
                     raise IdConflict(
                         f"the id {event.id} was already used with another text, work item, seat"
                         " or choices: repeat those exactly, or use a new id"

@@ -93,10 +93,10 @@ class Relay:
             (outcome,) = publish(self._bus, [_event(question, reply)])
         except InputError as error:
             return str(error), False
-        record = outcome.result.record
-        return (
-            (record.error, record.fault == "channel") if record and record.error else (None, False)
-        )
+        if not (record := outcome.result.record) or record.ok:
+            return None, False
+        # A ticket that never took the question, such as a mistyped one, will not take its answer.
+        return record.error, record.fault == "channel" and bool(question.event.url)
 
 
 def _event(question: Question, reply: Reply) -> Event:

@@ -40,7 +40,10 @@ class Secret:
             except UnicodeDecodeError:
                 raise LoopError(f"{where} is not valid UTF-8") from None
         elif self.env:
-            where, value = f"the variable {self.env}", os.environ.get(self.env, "")
+            # What does not look like a name may be the secret itself, pasted under the wrong key.
+            named = re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]{1,24}", self.env)
+            where = f"the variable {self.env if named else 'that its `_env` key names'}"
+            value = os.environ.get(self.env, "")
         else:
             where, value = "a secret in the config", self.value or ""
         if len(value) > MAX_SECRET:
@@ -60,12 +63,18 @@ def _telling_parts(secret: str) -> tuple[str, ...]:
     if not url:
         return (secret,)
     login, rest = url[1] or "", url[2]
-    pieces = [rest, login, *re.split(r"[/?&=:#]", f"{login}/{rest}")]
+    # A plain word such as "webhooks" is no secret, and hiding it would garble every error.
+    path = [
+        each
+        for each in (rest, *re.split("[/?&=:#]", rest))
+        if not re.fullmatch("/?[a-z-]{,10}", each)
+    ]
+    pieces = [login, *login.split(":"), *path]
     return (secret, *(piece for piece in pieces if len(piece) >= _SHORTEST_PART))
 
 
-def redact(message: str, text: str = "") -> str:
-    """`message` on one line, without any secret in use or any quotation of `text`."""
+def redact(message: str, text: str = "", run: int = _QUOTED_RUN) -> str:
+    """`message` on one line, without any secret in use or `run` characters of `text`."""
     for whole, *parts in list(_revealed.values()):
         if len(whole) < _SHORTEST_PART and whole in message:
             message = re.sub(rf"(?<!\w){re.escape(whole)}(?!\w)", _HIDDEN, message)
@@ -74,11 +83,11 @@ def redact(message: str, text: str = "") -> str:
             message = message.replace(part, _HIDDEN)
     if "://" in message:
         message = re.sub(r"://[^/\s]+@", f"://{_HIDDEN}@", message)
-    return one_line(_without_quotes(message[:_ERROR_READ], text.strip()))
+    return one_line(_without_quotes(message[:_ERROR_READ], text.strip(), run))
 
 
-def _without_quotes(message: str, text: str) -> str:
-    run = min(len(text), _QUOTED_RUN)
+def _without_quotes(message: str, text: str, run: int) -> str:
+    run = min(len(text), run)
     if run < _SHORTEST_PART:
         return message
     if "\\" in message:
@@ -93,5 +102,7 @@ def _without_quotes(message: str, text: str) -> str:
 
 def describe(error: BaseException, text: str = "") -> str:
     """An exception as a line that is safe to log, store and show."""
-    expected = isinstance(error, LoopError)
-    return redact(str(error) if expected else f"{type(error).__name__}: {error}", text)
+    if isinstance(error, LoopError):
+        return redact(str(error), text)
+    # Nobody wrote this one with the log in mind, so even a short match is taken for a quotation.
+    return f"{type(error).__name__}: {redact(str(error), text, _SHORTEST_PART)}"

@@ -45,7 +45,7 @@ class Host:
         self.bus, self.name = bus, name
         self._lock, self._wanted = lock, wanted
         self._guard = threading.Lock()
-        self.stall()
+        self._beat(0)
 
     def alive(self, within: float = WORK_GRACE) -> bool:
         """Promise to call in again `within` so many seconds. False when it is time to return."""
@@ -76,9 +76,6 @@ class Host:
             last_error = error
             self.sleep(started + interval - time.monotonic())
 
-    def stall(self) -> None:
-        self._beat(0)
-
     def release(self) -> None:
         with self._guard:
             os.close(self._lock)
@@ -108,6 +105,17 @@ def service_state(root: StateRoot, name: str) -> State:
 def is_covered(root: StateRoot, name: str) -> bool:
     """Whether the daemon, or a waiting command in its place, is doing a service's work."""
     return any(service_state(root, each) == "running" for each in (name, name + STAND_IN))
+
+
+def drain_advice(bus: EventBus) -> str | None:
+    """What to do, if nothing is retrying the outbox."""
+    if not bus.plugins.implement("drain_cycle"):
+        return "no enabled plugin drains the outbox: enable drain_policy"
+    if is_covered(bus.root, "drain"):
+        return None
+    if service_state(bus.root, "drain") == "stalled":
+        return "the drain has hung or is suspended: restart `the-loop serve`"
+    return "no drain is running: start one with `the-loop serve`"
 
 
 def hosted_services(bus: EventBus) -> dict[str, Service]:

@@ -1,7 +1,9 @@
 """The state root: one private folder that belongs to one config file."""
 
 import os
+import stat
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
@@ -46,7 +48,7 @@ class StateRoot:
         try:
             if self._owner() == mine and (self / ".gitignore").exists():
                 return
-            self._create()
+            self._create(config)
             with locked(marker):
                 owner = self._owner()
                 if owner and not take_over:
@@ -72,13 +74,27 @@ class StateRoot:
                 self.move_aside(marker)
             return None
 
-    def _create(self) -> None:
+    def _create(self, config: Path) -> None:
         if (self / "root.json").exists():
             return
-        if self.path == Path.home() or (self / ".git").exists():
+        if self._is_in_other_use(config):
             raise ConfigError(f"the state root needs a folder of its own, not {self.path}")
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         self.path.chmod(self.path.stat().st_mode & 0o700)
+
+    def _is_in_other_use(self, config: Path) -> bool:
+        """The root is made private and hidden from git, which nobody's own files should be."""
+        if not self.path.is_dir() or (self / "root.json.lock").exists():
+            return False
+        shared = self.path.stat().st_mode & stat.S_ISVTX or self.path == Path.home()
+        files = (each for each in self.path.iterdir() if each.is_file() and each != config)
+        foreign = any(
+            not any(self.matches(each, glob) for glob in GENERATED_PATHS) for each in files
+        )
+        return bool(shared or foreign or (self / ".git").exists())
+
+    def matches(self, path: Path, glob: str) -> bool:
+        return fnmatchcase(str(path).removeprefix(f"{self.path}/"), glob)
 
     def move_aside(self, path: Path) -> Path:
         """Keep an unreadable file under another name, for an operator to deal with."""

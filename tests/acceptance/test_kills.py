@@ -21,6 +21,25 @@ with EventBus.open() as bus:
         event = Event(type=QUESTION, work_item="local:a", text="Hi?", id=f"{sys.argv[1]}-{n}")
         assert bus.send(event).queued
 """
+SUICIDE = """
+import os
+from the_loop_core import QUESTION, Event, EventBus
+bus = EventBus.open()
+keep = bus.records.keep
+bus.records.keep = lambda *arguments: ({keep}, os.kill(os.getpid(), 9))
+bus.publish(Event(type=QUESTION, work_item="local:a", text="Hi?", id="{id}"))
+"""
+FORKER = """
+import multiprocessing
+from the_loop_core import QUESTION, Event, EventBus
+bus = EventBus.open()
+def ask(text):
+    result = bus.publish(Event(type=QUESTION, work_item="local:a", text=text))
+    assert (result.record.ok, result.delivered) == (True, text == "good")
+ask("good")
+with multiprocessing.get_context("fork").Pool(4) as pool:
+    pool.map(ask, ["good", "bad"] * 30, chunksize=1)
+"""
 DRAINER = """
 from the_loop_core import EventBus
 bus = EventBus.open()
@@ -119,3 +138,22 @@ def test_a_killed_publishers_other_events_outlive_later_publishes(deployment, re
         bus.publish(question("Green", type="build.passed"))
     assert bus.drain().delivered == 1
     assert [each.json()["data"]["text"] for each in receiver.accepted] == ["Green", "Green", "Red"]
+
+
+def test_a_publisher_killed_just_before_or_after_keeping_a_question_loses_nothing(
+    deployment, receiver
+):
+    for id, keep in [("before", "None"), ("after", "keep(*arguments)")]:
+        killed = subprocess.run(
+            [sys.executable, "-c", SUICIDE.format(id=id, keep=keep)], env=deployment.env
+        )
+        assert killed.returncode == -9
+    bus = deployment.open()
+    assert bus.drain().delivered == 2
+    assert {each.event.id for each in bus.questions.find()} == {"before", "after"}
+
+
+def test_forked_workers_each_hear_the_truth_about_their_own_events(deployment, receiver):
+    receiver.respond = lambda request: 200 if request.json()["data"]["text"] == "good" else 500
+    subprocess.run([sys.executable, "-c", FORKER], env=deployment.env, check=True)
+    assert [entry.event.text for entry in deployment.open().outbox.entries()] == ["bad"] * 30

@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 
@@ -32,3 +33,9 @@ def test_a_line_cut_short_does_not_spoil_the_next(deployment):
     deployment.configure(channels={"log": {"type": "file", "path": path}})
     deployment.open().publish(question(id="q1"))
     assert json.loads(path.read_text().splitlines()[1])["id"] == "q1"
+
+
+def test_a_pipe_that_nobody_reads_is_a_refusal(deployment):
+    os.mkfifo(deployment.folder / "pipe")
+    deployment.configure(channels={"log": {"type": "file", "path": "pipe"}})
+    assert deployment.open().send(question()).queued

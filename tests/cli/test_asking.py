@@ -1,8 +1,11 @@
 import json
+import shlex
+import signal
+import subprocess
 
 import pytest
 
-from tests.support import hook, one_line_error, question
+from tests.support import hook, install_plugin, one_line_error, question
 from the_loop_core import MAX_TEXT_BYTES, Reply
 from the_loop_core.testing import eventually
 
@@ -153,3 +156,36 @@ def test_peoples_text_stays_text(deployment, down, on_a_terminal, command, termi
     shown = on_a_terminal(*command) if terminal else deployment.run(*command).stdout
     assert r"[bold red]hi[/] \x1b]0;owned\x07\x1b[2J :smile:" in shown
     assert "\x07" not in shown
+
+
+def test_going_back_to_an_earlier_answer_is_a_correction(deployment):
+    bus = deployment.open()
+    bus.publish(question(id="q1"))
+    for text in ("yes", "no", "yes"):
+        deployment.run("answer", "q1", text)
+    assert [reply.text for reply in bus.questions.replies("q1")] == ["yes", "no", "yes"]
+
+
+@pytest.mark.parametrize("redirection", [">&-", "2>&- <&-", "| true"])
+def test_an_unread_output_does_not_fail_ask(deployment, redirection):
+    line = f"set -o pipefail; {shlex.join(deployment.command)} ask local:a Hi? {redirection}"
+    assert subprocess.run(["bash", "-c", line], env=deployment.env).returncode == 0
+    assert len(deployment.json("questions")) == 1
+
+
+def test_an_interrupted_ask_says_that_its_question_stands(deployment, down):
+    down.answer("hang")
+    asker = deployment.start(
+        "ask", "local:a", "Hi?", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    )
+    eventually(lambda: down.requests)
+    asker.send_signal(signal.SIGINT)
+    said = asker.communicate()[1]
+    (entry,) = deployment.json("outbox", "list")
+    assert (asker.returncode, f"--id {entry['id']}" in said) == (130, True)
+
+
+def test_a_waiter_is_told_at_once_when_the_way_back_is_broken(deployment):
+    install_plugin(deployment, "deaf", "@hookimpl\ndef poll(): raise LoopError('token revoked')")
+    deployment.open().publish(question(id="q1"))
+    assert "poll failed: token revoked" in deployment.start("wait", "q1").stderr.readline()

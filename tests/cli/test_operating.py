@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import hook, one_line_error, pending, question
 from the_loop_core import GENERATED_PATHS, __version__
+from the_loop_core.testing import Response
 
 
 @pytest.fixture
@@ -180,6 +181,7 @@ def test_check_fails_on_a_channel_that_keeps_refusing_while_another_accepts(depl
     deployment.open().publish_many(question() for _ in range(3))
     check = deployment.run("check")
     assert (check.returncode, "team: it refused the last 3 posts" in check.stdout) == (1, True)
+    assert "team: it refused the last 3 posts" in deployment.run("status").stderr
 
 
 def git(deployment, *arguments):
@@ -249,3 +251,36 @@ def test_status_and_ask_import_no_service_sdk(deployment):
             "mcp",
             "asyncio",
         }
+
+
+def test_a_channels_retry_after_is_shown_and_a_test_message_ends_it(deployment, receiver):
+    receiver.answer(Response(429, headers={"Retry-After": "3000"}))
+    deployment.configure(channels={"team": hook(receiver)})
+    deployment.open().publish(question())
+    assert deployment.json("outbox", "list")[0]["next_try"].startswith(("in 49m", "in 50m"))
+    assert "team asked for" in deployment.run("drain").stderr
+    receiver.answer(200)
+    assert deployment.run("check", "--send", "team").returncode == 0
+    assert deployment.json("drain")["delivered"] == 1
+
+
+def test_a_manual_drain_probes_at_once(deployment, receiver):
+    receiver.answer(503)
+    deployment.configure(
+        channels={"team": hook(receiver)}, drain={"backoff_base": 300, "backoff_max": 300}
+    )
+    bus = deployment.open()
+    bus.publish_many(question() for _ in range(5))
+    assert bus.drain().failed == 3
+    receiver.answer(200)
+    assert deployment.json("drain")["delivered"] == 2
+
+
+def test_check_points_at_a_channel_that_can_never_get_a_question(deployment):
+    table = {"type": "file", "path": ".", "subscribe": ["session.awaiting_inptu"]}
+    deployment.configure(channels={"team": table})
+    said = deployment.run("check").stdout
+    assert all(
+        part in said
+        for part in ("is session.awaiting_input meant?", "nobody is told", "is not a file")
+    )

@@ -101,6 +101,7 @@ def test_store_none_says_that_losing_a_refused_event_is_meant(deployment):
         ({"subscribe": 5}, "channels.bad.subscribe must be a string"),
         ({"secret_env": "NO_SUCH_SECRET"}, "the variable NO_SUCH_SECRET is not set"),
         ({"secret_env": "whsec_pasted/here"}, "the name of a variable, not its value"),
+        ({"secret_env": "ghp_Pasted0123"}, "the variable that its `_env` key names is not set"),
         ({"secret_file": "absent"}, "absent cannot be read"),
         ({"secret": "a", "secret_env": "B"}, "secret and secret_env are both set"),
     ],
@@ -151,8 +152,14 @@ def test_the_environment_overrides_the_state_root_but_only_absolutely(
         deployment.open()
 
 
-def test_a_checkout_is_refused_as_the_state_root(deployment):
-    (deployment.folder / ".git").mkdir()
+@pytest.mark.parametrize("use", ["checkout", "files", "shared"])
+def test_a_folder_in_other_use_is_refused_as_the_state_root(deployment, use):
+    if use == "shared":
+        deployment.folder.chmod(0o1777)
+    else:
+        (deployment.folder / ".git").mkdir() if use == "checkout" else (
+            deployment.folder / "notes"
+        ).touch()
     deployment.configure(state_root=".")
     with pytest.raises(ConfigError, match="a folder of its own"):
         deployment.open()

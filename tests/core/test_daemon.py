@@ -5,7 +5,7 @@ import urllib.request
 import pytest
 
 from tests.support import hook, install_plugin, pending, question
-from the_loop_core import StateRoot, service_state
+from the_loop_core import StateRoot, drain_advice, service_state
 from the_loop_core.testing import Receiver, eventually, free_port
 
 QUICK = {"interval": 0.1, "backoff_base": 0.1, "backoff_max": 0.5}
@@ -29,6 +29,7 @@ def test_a_hung_daemon_is_not_green(deployment):
     daemon.send_signal(signal.SIGSTOP)
     eventually(lambda: service_state(StateRoot(deployment.root), "poller") == "stalled", timeout=70)
     assert deployment.run("status").returncode == 1
+    eventually(lambda: "has hung" in (drain_advice(deployment.open()) or ""), timeout=70)
 
 
 def test_a_second_daemon_is_refused_and_the_first_stops_cleanly(deployment):
@@ -133,3 +134,10 @@ def test_healthz_fails_while_an_enabled_service_is_not_running(deployment):
     deployment.serve("metrics")
     assert get(f"http://{listen}/healthz") == (503, "not running: webhook\n")
     assert "`github` extra" in deployment.run("status").stdout
+
+
+def test_the_daemon_starts_afresh_when_its_state_root_is_deleted(deployment):
+    deployment.serve("drain")
+    deployment.root.rename(deployment.folder / "deleted")
+    eventually(lambda: service_state(StateRoot(deployment.root), "drain") == "running")
+    assert deployment.json("status")["delivery"]["draining"]

@@ -123,3 +123,8 @@ def test_no_part_of_a_secret_url_survives_in_an_error():
         "POST /T0001/0123456789abcdef failed for hunter2-hunter2, key fedcba9876, at hooks.example"
     )
     assert redact(error) == "POST /T0001/*** failed for ***, key ***, at hooks.example"
+
+
+def test_a_plain_word_in_a_secret_url_garbles_no_error():
+    Secret("https://hooks.example/the-loop").reveal()
+    assert redact("~/.config/the-loop/token is missing") == "~/.config/the-loop/token is missing"

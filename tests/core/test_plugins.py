@@ -24,9 +24,10 @@ def in_every_hook(body):
         [in_every_hook("raise RuntimeError('bug')")],
         [in_every_hook("return 5")],
         ["@hookimpl\ndef channel_types(): return {'x': 'no_such_module:X'}"],
+        ["@hookimpl\ndef status_report(): return Report('x', {(1, 2): 3})"],
         ["", ""],
     ],
-    ids=["import", "exit", "argument", "hook", "raises", "nonsense", "lazy", "twins"],
+    ids=["import", "exit", "argument", "hook", "raises", "nonsense", "lazy", "report", "twins"],
 )
 def test_with_a_broken_plugin_the_rest_deliver_and_it_is_named(deployment, receiver, sources):
     for n, source in enumerate(sources):
@@ -127,3 +128,11 @@ def test_a_plugins_command_runs_only_while_it_is_enabled(deployment):
     assert deployment.run("say", "hello").stdout == "hello\n"
     deployment.configure(plugins=[])
     assert "needs greeter" in one_line_error(deployment.run("say", "hello"), 2)
+
+
+def test_a_broken_plugin_does_not_excuse_a_mistyped_table(deployment):
+    install_plugin(deployment, "culprit", "import no_such_module")
+    deployment.configure(culprit={"its": "own table"})
+    assert deployment.run("status").returncode == 0
+    deployment.configure(channel={"team": {"type": "file"}})
+    assert "nearest valid one is 'channels'" in one_line_error(deployment.run("status"), 2)

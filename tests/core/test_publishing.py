@@ -272,7 +272,9 @@ def test_a_mistyped_scheme_is_refused_before_anything_is_sent(open_bus, channel)
     assert channel.asked == []
 
 
-@pytest.mark.parametrize("quote", [str, repr, ascii, lambda text: text[10:70], str.encode])
+@pytest.mark.parametrize(
+    "quote", [str, repr, ascii, lambda text: text[10:70], lambda text: text[15:27], str.encode]
+)
 def test_an_error_that_quotes_the_text_is_logged_without_it(open_bus, deployment, channel, quote):
     text = "Should we tell the board about the acquisition\nof Zürich Ltd before the audit ends?"
     channel.refuse(ValueError(f"cannot send {quote(text)}"))
@@ -286,3 +288,26 @@ def test_a_question_about_an_error_does_not_hide_that_error(open_bus, channel):
     channel.refuse(DOWN)
     (post,) = open_bus().publish(question("Why does Slack keep saying channel_not_found?")).posts
     assert post.error == "channel_not_found"
+
+
+def test_an_event_is_not_called_queued_when_another_has_its_id(open_bus, channel):
+    channel.refuse(DOWN)
+    bus = open_bus({"subscribe": "*"})
+    outcomes = [bus.send(question(text, type="build.failed", id="x")) for text in "AAB"]
+    assert [outcome.queued for outcome in outcomes] == [True, True, False]
+    assert outcomes[2].queue_error == "a different event with this id is already queued"
+
+
+def test_a_repeat_gives_up_on_a_publisher_that_never_finishes(open_bus, channel, monkeypatch):
+    monkeypatch.setattr("the_loop_core.inflight.LONGEST_TURN", 0.1)
+    bus, repeats = open_bus(), []
+    channel.behaviour = lambda event: repeats.append(bus.publish(event))
+    assert bus.publish(question()).delivered
+    assert ["still publishing this id" in each.record.error for each in repeats] == [True]
+
+
+def test_a_programs_own_exit_is_not_taken_for_a_stores_failure(open_bus, channel, mocker):
+    channel.refuse(DOWN)
+    mocker.patch("the_loop_outbox_file.FileStore.add", side_effect=SystemExit)
+    with pytest.raises(SystemExit):
+        open_bus().publish(question())

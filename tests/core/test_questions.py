@@ -134,3 +134,10 @@ def test_every_open_question_is_listed_however_many(bus):
         "q1",
         *(f"n{n}" for n in range(450)),
     ]
+
+
+def test_an_answer_is_not_retried_on_a_ticket_that_never_took_its_question(bus, mocker):
+    mocker.patch.object(bus.ledger("local:demo"), "record", side_effect=ChannelError("HTTP 404"))
+    bus.publish(question(id="q2"))
+    bus.questions.answer(["q2"], reply("B"))
+    assert (list(bus.relay.run("publish").values()), bus.relay.owed()) == (["HTTP 404"], [])

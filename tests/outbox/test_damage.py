@@ -1,4 +1,5 @@
 import json
+import resource
 import sqlite3
 import stat
 from contextlib import closing
@@ -118,3 +119,39 @@ def test_delivered_text_is_gone_from_the_stores_files(deployment, store):
     assert [
         p for p in (deployment.root / "channels").iterdir() if b"text 1" in p.read_bytes()
     ] == []
+
+
+@pytest.mark.parametrize("store", ["file"], indirect=True)
+def test_a_bad_byte_in_the_file_costs_only_its_own_entry(deployment, store):
+    path = deployment.root / FILES[store]
+    path.write_bytes(path.read_bytes().replace(b'text 1"', b"text \xff"))
+    (deployment.folder / "room").mkdir()
+    bus = deployment.open()
+    assert bus.drain().delivered == 2
+    assert [b"text \xff" in path.read_bytes() for path in bus.root.damaged()] == [True]
+
+
+def test_a_store_that_the_drain_cannot_write_shows_in_status_and_check(deployment, store):
+    def full_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    (deployment.folder / "room").mkdir()
+    holding_it_open = deployment.open()
+    assert len(pending(holding_it_open)) == 3
+    assert deployment.run("drain", preexec_fn=full_disk).returncode == 1
+    assert "the outbox cannot be written" in deployment.run("status").stderr
+    assert deployment.run("check").returncode == 1
+    assert holding_it_open.drain().delivered == 3
+    assert deployment.run("status").stderr == ""
+
+
+def test_status_warns_of_a_backlog_whose_plugin_was_disabled(deployment, store):
+    deployment.configure(plugins=["status_delivery"])
+    assert f"claims {deployment.root / FILES[store]}" in deployment.run("status").stderr
+
+
+@pytest.mark.parametrize("stored", ["{", '{"version": 1, "channels": [null]}'])
+def test_a_damaged_health_file_starts_afresh(deployment, store, stored):
+    (deployment.root / "health.json").write_text(stored)
+    bus = deployment.open()
+    assert (bus.send(question()).queued, bus.health.get("team").attempts) == (True, 1)

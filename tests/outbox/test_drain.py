@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import STORES, pending, question
 from the_loop_core import QUESTION, Channel, ChannelError, hookimpl
-from the_loop_core.testing import ScriptedChannel
+from the_loop_core.testing import ScriptedChannel, eventually
 
 DOWN = ChannelError("channel_not_found")
 REJECTED = ChannelError("invalid_blocks", fault="event")
@@ -275,3 +275,31 @@ def test_changing_the_store_strands_nothing(open_bus, channel):
     channel.recover()
     bus.drain()
     assert [event.id for event in channel.accepted] == ["before", "after"]
+
+
+def test_a_hanging_channel_costs_a_healthy_one_a_single_deadline(open_bus, channel, other):
+    bus = open_bus(
+        channels={"a": channel.table(required=True, timeout=0.3), "b": other.table(required=True)},
+        backoff_base=0,
+    )
+    other.refuse(DOWN)
+    queue(bus, channel, 10)
+    other.recover()
+    channel.behaviour = lambda event: bus.stopping.wait()
+    bus.drain()
+    assert (len(channel.asked), len(other.accepted)) == (1, 10)
+
+
+def test_other_channels_are_drained_while_a_probe_hangs(open_bus, channel, other, monkeypatch):
+    monkeypatch.setattr("the_loop_drain_policy.cycle.WINDOW", 0.1)
+    channels = {"a": channel.table(timeout=100), "b": other.table(subscribe="build.*")}
+    bus = open_bus(channels=channels, interval=0.05)
+    queue(bus, channel, 1)
+    other.script.append(DOWN)
+
+    def hang_until_a_later_entry_is_out(event):
+        bus.publish(question(type="build.failed"))
+        eventually(lambda: other.accepted)
+
+    channel.behaviour = hang_until_a_later_entry_is_out
+    assert bus.drain().delivered == 2

@@ -35,13 +35,12 @@ class Stores(RuleBasedStateMachine):
     @rule(batch=st.lists(st.tuples(IDS, st.sampled_from(["x", "y"])), min_size=1, max_size=4))
     def add(self, batch):
         entries = [make_entry(id, self.now, type) for id, type in batch]
-        for entry in entries:
-            self.model.setdefault(entry.id, (entry, None))
+        skipped = sum(self.model.setdefault(e.id, (e, None))[0] is not e for e in entries)
         dropped = list(self.model)[:-CAP]
         for id in dropped:
             del self.model[id]
         assert [store.add(entries, CAP) for store in self.stores] == [
-            (len(self.model), dropped)
+            (len(self.model), dropped, skipped)
         ] * 2
 
     @rule(types=st.sampled_from(["x", "y", "xy"]), limit=st.integers(1, 4), stalest=st.booleans())

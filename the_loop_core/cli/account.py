@@ -6,7 +6,7 @@ from typing import Any
 from ..bus import EventBus
 from ..events import QUESTION
 from ..publishing import Outcome
-from ..services import hosted_services, is_covered
+from ..services import drain_advice, hosted_services, is_covered
 from ..text import plural
 from .output import Output
 
@@ -39,7 +39,7 @@ def report(
     if outcome.dropped:
         dropped = plural(len(outcome.dropped), "undelivered event")
         out.note(f"The outbox is full, and dropped {dropped}: see `the-loop events`.", "red")
-    if not posts and not outcome.queued:
+    if not (posts or outcome.queued or outcome.queue_error):
         path = bus.config.path
         why = f"no channel in {path} subscribes to {event.type}"
         out.note(
@@ -69,20 +69,19 @@ def _delivery(bus: EventBus, outcome: Outcome, what: str, draining: bool) -> Ite
             else f"No channel took the {what}"
         )
         yield f"{taken}; it is queued for redelivery."
-        if not bus.plugins.implement("drain_cycle"):
-            yield "No enabled plugin drains the outbox: enable drain_policy."
-        elif not draining and not is_covered(bus.root, "drain"):
-            yield "No drain is running: start one with `the-loop serve`."
+        covered = draining and bus.plugins.implement("drain_cycle")
+        if not covered and (advice := drain_advice(bus)):
+            yield f"{advice[0].upper()}{advice[1:]}."
     elif posts and not accepted:
         yield f"No channel took the {what}."
 
 
-def unheard(bus: EventBus) -> str | None:
+def unheard(bus: EventBus, id: str = "ID") -> str | None:
     """What to tell an asker, if nothing is running that could bring a reply back."""
     listeners = (each.name for each in hosted_services(bus).values() if each.listens)
     if any(is_covered(bus.root, name) for name in listeners):
         return None
     return (
-        "Nothing is running that could bring a reply back: run `the-loop wait ID`,"
-        " or `the-loop serve` with a poller. `the-loop answer ID TEXT` answers from here."
+        f"Nothing is running that could bring a reply back: `the-loop wait {id}` would, as would"
+        " `the-loop serve` with a poller. A person here can use `the-loop answer`."
     )

@@ -69,7 +69,7 @@ def _read_text(context: click.Context, _: click.Parameter, text: str) -> str:
         )
     if text != "-":
         return text
-    data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 4) if sys.stdin else b""
+    data = sys.stdin.buffer.read(MAX_TEXT_BYTES + 4)
     if len(data) > MAX_TEXT_BYTES + 3:  # A byte-order mark is not part of the text.
         raise InputError(f"the text is over the limit of {MAX_TEXT_BYTES:,} bytes")
     if b"\0" in data:

@@ -26,9 +26,7 @@ def render(line: Line) -> str:
 
 
 @click.command()
-@click.option(
-    "--event", "--type", "name", metavar="GLOB", help="Only events so named, such as 'outbox.*'."
-)
+@click.option("--event", "name", metavar="GLOB", help="Only events so named, such as 'outbox.*'.")
 @click.option(
     "--level", type=click.Choice(LEVELS), default="debug", help="The lowest level to show."
 )
@@ -78,6 +76,8 @@ def events(
             for line in (each for lines in (past, filter(wanted, new)) for each in lines):
                 out.data(line)
                 out.line(render(line), STYLES[line["level"]])
+                if out.unread:
+                    break
     elif out.json:
         out.rows(past, dict, {}, "")
     else:

@@ -1,5 +1,7 @@
 """The command line's root: it finds commands lazily, and turns failures into one line."""
 
+import os
+import re
 import sys
 from functools import cached_property
 from typing import NoReturn
@@ -8,16 +10,17 @@ import click
 
 from .. import __version__
 from ..errors import LoopError
+from ..extras import advise
 from ..plugins import Plugins, expect, resolve
-from ..text import one_line, suggest
+from ..text import one_line
 from .arguments import config_option
 from .output import Output
 
 _CORE = {
     "ask": "asking:ask",
-    "questions": "asking:questions",
-    "answer": "asking:answer",
-    "wait": "asking:wait",
+    "questions": "answering:questions",
+    "answer": "answering:answer",
+    "wait": "answering:wait",
     "publish": "asking:publish",
     "status": "status:status",
     "serve": "running:serve",
@@ -29,7 +32,6 @@ _CORE = {
     "completion": "setup:completion",
     "events": "events:events",
 }
-_EXTRAS = {"inbox": "`inbox`", "agent": "`claude` or `codex`"}
 
 
 class _Root(click.Group):
@@ -72,9 +74,7 @@ class _Root(click.Group):
         name = args[0]
         if name in _CORE or name in self.list_commands(ctx) or ctx.resilient_parsing:
             return super().resolve_command(ctx, args)
-        hint = suggest(name, self.list_commands(ctx))
-        if name in _EXTRAS:
-            hint = f": it comes with the {_EXTRAS[name]} extra"
+        hint = advise("command", name, self.list_commands(ctx))
         broken = "".join(f"; {each} is broken: {why}" for each, why in self.plugins.broken.items())
         ctx.fail(f"there is no command {name!r}{broken or hint}.")
 
@@ -98,8 +98,10 @@ def root() -> None:
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed.
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+        getattr(sys, name).reconfigure(errors="backslashreplace")
     try:
         sys.exit(root.main(prog_name="the-loop", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
@@ -107,7 +109,7 @@ def main() -> NoReturn:
         sys.exit(2)
     except click.UsageError as error:
         usage = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
-        _fail(error.format_message() + usage, 2)
+        _fail(re.sub(r"(?<![.?])$", ".", error.format_message()) + usage, 2)
     except click.Abort:
         _fail("interrupted", 130)
     except LoopError as error:

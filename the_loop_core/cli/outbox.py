@@ -38,8 +38,8 @@ def _selecting(command: Command) -> Command:
         if "everything" in arguments:
             arguments["everything"] |= any(each not in (None, ()) for each in filters.values())
         code = command(bus, out, _select(bus, **filters), **arguments)
-        if bus.outbox.failures:
-            raise StoreError("; ".join(bus.outbox.failures.values()))
+        if bus.outbox.stores.unreadable:
+            raise StoreError("; ".join(bus.outbox.stores.unreadable.values()))
         return code or 0
 
     return run
@@ -76,19 +76,35 @@ def _require(bus: EventBus, id: str) -> Entry:
     )
     if entry:
         return entry
-    if bus.outbox.failures:
-        raise StoreError("; ".join(bus.outbox.failures.values()))
+    if bus.outbox.stores.unreadable:
+        raise StoreError("; ".join(bus.outbox.stores.unreadable.values()))
     raise InputError(f"the outbox has no entry '{id}': see `the-loop outbox list`")
 
 
-def _next_try(bus: EventBus, entry: Entry) -> str:
-    if not bus.subscribers(entry.event.type, entry.event.source):
-        return "no channel subscribes"
-    left = entry.due_at - bus.clock.now()
-    return "due" if left <= 0 else "being sent" if entry.lease else f"in {duration(left)}"
+def _next_try(bus: EventBus) -> Callable[[Entry], str]:
+    now = bus.clock.now()
+
+    @functools.cache
+    def hold(lane: str) -> float | None:
+        """How long until one of a lane's channels may be asked, if it has any."""
+        if (owed := bus.outbox.owed(lane)) is None:
+            return None
+        return min(
+            (each.held_for(now) for each in bus.health.read([c.name for c in owed])), default=0
+        )
+
+    def next_try(entry: Entry) -> str:
+        if (held := hold(entry.lane)) is None:
+            return "no channel subscribes"
+        if entry.lease and entry.due_at > now:
+            return "being sent"
+        left = max(held, entry.due_at - now)
+        return f"in {duration(left)}" if left else "due"
+
+    return next_try
 
 
-def _facts(bus: EventBus, entry: Entry) -> dict[str, Any]:
+def _facts(next_try: Callable[[Entry], str], entry: Entry) -> dict[str, Any]:
     return {
         "id": entry.id,
         "type": entry.event.type,
@@ -100,7 +116,7 @@ def _facts(bus: EventBus, entry: Entry) -> dict[str, Any]:
         "attempts": entry.attempts,
         "queued_at": timestamp(entry.queued_at),
         "tried_at": timestamp(entry.tried_at),
-        "next_try": _next_try(bus, entry),
+        "next_try": next_try(entry),
     }
 
 
@@ -108,16 +124,16 @@ def _facts(bus: EventBus, entry: Entry) -> dict[str, Any]:
 @_selecting
 def list_entries(bus: EventBus, out: Output, entries: Iterator[Entry]) -> None:
     """List the entries, oldest first."""
-    now = bus.clock.now()
+    now, next_try = bus.clock.now(), _next_try(bus)
     columns: dict[str, Callable[[Entry], object]] = {
         "Id": lambda entry: entry.id,
         "Work item": lambda entry: entry.event.work_item,
         "Waited": lambda entry: duration(now - entry.queued_at),
         "Tries": lambda entry: str(entry.attempts),
-        "Next": lambda entry: _next_try(bus, entry),
+        "Next": next_try,
         "Last error": lambda entry: entry.last_error,
     }
-    out.rows(entries, functools.partial(_facts, bus), columns, "No entries.")
+    out.rows(entries, functools.partial(_facts, next_try), columns, "No entries.")
 
 
 @outbox.command()
@@ -126,7 +142,7 @@ def list_entries(bus: EventBus, out: Output, entries: Iterator[Entry]) -> None:
 def show(bus: EventBus, out: Output, *, id: str) -> None:
     """Show one entry, with its text."""
     entry = _require(bus, id)
-    facts = _facts(bus, entry)
+    facts = _facts(_next_try(bus), entry)
     out.data(facts | {"text": entry.event.text, "event": entry.event.to_json()})
     errors = [f"{channel}: {error}" for channel, error in facts.pop("errors").items()]
     for name, value in [*facts.items(), *(("error", error) for error in errors)]:
@@ -140,8 +156,11 @@ def show(bus: EventBus, out: Output, *, id: str) -> None:
 @_selecting
 def retry(bus: EventBus, out: Output, entries: Iterator[Entry]) -> None:
     """Make entries due now. A channel's own Retry-After still holds."""
-    ids = [entry.id for entry in entries]
-    bus.outbox.retry(ids)
+    now = bus.clock.now()
+    leased = {entry.id: bool(entry.lease and entry.due_at > now) for entry in entries}
+    bus.outbox.retry(ids := [id for id in leased if not leased[id]])
+    if len(ids) < len(leased):
+        out.note(f"A drain holds {len(leased) - len(ids):,} more, until its lease ends.")
     out.data({"retried": len(ids), "ids": ids})
     out.line(f"{plural(len(ids), 'entry', 'entries')} due now, for `serve` or `drain` to send.")
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TextIO, TypeVar
 
 from ..text import one_line, printable
 
@@ -24,11 +25,13 @@ def console(*, stderr: bool = False) -> Console:
 class Output:
     def __init__(self, format: str = "text") -> None:
         self.json = format == "json"
+        self.unread = False
+        """The reader has gone. That is its choice, and changes no exit code."""
 
     def data(self, value: object) -> None:
         """Print a command's result, if JSON was asked for."""
         if self.json:
-            print(json.dumps(value, default=str), flush=True)
+            self._write(json.dumps(value, default=str), sys.stdout)
 
     def line(self, text: str, style: str | None = None) -> None:
         """Print for people, unless JSON was asked for."""
@@ -53,7 +56,14 @@ class Output:
         if style and stream.isatty():
             console(stderr=stderr).print(printable(text), style=style, soft_wrap=True)
         else:
-            print(printable(text), file=stream, flush=True)
+            self._write(printable(text), stream)
+
+    def _write(self, line: str, stream: TextIO) -> None:
+        try:
+            print(line, file=stream, flush=True)
+        except BrokenPipeError:
+            self.unread = True
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
     def rows(
         self,
@@ -66,7 +76,7 @@ class Output:
         if self.json:
             sys.stdout.write("[")
             for index, item in enumerate(items):
-                sys.stdout.write(", " * bool(index) + json.dumps(as_json(item), default=str))
+                sys.stdout.write((", " if index else "") + json.dumps(as_json(item), default=str))
             print("]", flush=True)
             return
         cells = ([one_line(str(cell(item) or "-")) for cell in columns.values()] for item in items)

@@ -12,6 +12,8 @@ from ..bus import EventBus
 from ..errors import StoreError
 from ..log import Line
 from ..reports import Cycle
+from ..services import drain_advice
+from ..text import duration
 from .arguments import with_bus
 from .events import STYLES, render
 from .output import Output, console
@@ -42,9 +44,8 @@ def serve(bus: EventBus, out: Output) -> None:
 def drain(bus: EventBus, out: Output, *, everything: bool) -> int:
     """Retry what is due in the outbox, for one cycle."""
     if not bus.plugins.implement("drain_cycle"):
-        raise bus.config.error(
-            "no working plugin drains the outbox: install and enable drain_policy"
-        )
+        raise bus.config.error(str(drain_advice(bus)))
+    bus.health.reset(list(bus.channels), probe_at=0)  # Whoever runs this may just have mended one.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: bus.stopping.set())
     # One `now` throughout, so that an entry which fails is not due again in this run.
@@ -56,12 +57,16 @@ def drain(bus: EventBus, out: Output, *, everything: bool) -> int:
                 break
     with suppress(StoreError):  # `status` tells of that, and it is no failure of the drain.
         bus.relay.run("seat")
-    failures, pending = dict(bus.outbox.failures), bus.outbox.backlog().pending
+    stores = bus.outbox.stores
+    failures, pending = stores.unwritable() | stores.unreadable, bus.outbox.backlog().pending
     out.data({"delivered": total.delivered, "failed": total.failed, "pending": pending})
     out.line(f"{total.delivered:,} delivered, {total.failed:,} failed, {pending:,} still waiting.")
+    for health in bus.health.read(list(bus.channels)) if pending else ():
+        if left := health.held_for(bus.clock.now()):
+            out.note(f"{health.name} asked for {duration(left)} more of quiet.")
     for failure in failures.values():
         out.note(f"error: {failure}", "red")
-    return 1 if failures else 0
+    return 130 if bus.stopping.is_set() else 1 if failures else 0
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from ..checks import run_checks, try_registries
 from ..config import Config, locate
 from ..errors import InputError, LoopError
 from ..events import Event
+from ..extras import advise
 from ..plugins import Plugins, installed
 from ..reports import Finding
 from ..state import StateRoot
@@ -44,7 +45,9 @@ def init(context: click.Context, *, template: str | None, take_over: bool, forma
         brought = Plugins().registry("init_templates")
         templates = {name: text for name, (_, text) in brought.items()} | {"config": sample}
         if template not in templates:
-            raise InputError(f"there is no template {template!r}{suggest(template, templates)}")
+            raise InputError(
+                f"there is no template {template!r}{advise('template', template, templates)}"
+            )
         click.echo(templates[template])
         return
     path, _ = locate(context.meta.get("config"))
@@ -69,7 +72,7 @@ def init(context: click.Context, *, template: str | None, take_over: bool, forma
 @click.option("--send", metavar="CHANNEL", help="Also post a test message to this channel.")
 @with_bus
 def check(bus: EventBus, out: Output, *, send: str | None) -> int:
-    """Verify the config, plugins, credentials and the state's privacy."""
+    """Verify the config, plugins, credentials and state."""
     findings = [] if send is None else [_send_test(bus, send)]
     findings += run_checks(bus)
     ok = all(finding.level != "fail" for finding in findings)
@@ -87,6 +90,7 @@ def _send_test(bus: EventBus, name: str) -> Finding:
         raise InputError(f"there is no channel {name!r}{suggest(name, bus.channels)}")
     text = "This is a test message from `the-loop check`. It needs no answer."
     event = Event(type="check.test", work_item="local:check", text=text)
+    bus.health.reset([name], held_until=0)  # It will ask again, if it still wants quiet.
     [[post]] = bus.fan_out.post([(event, [bus.channels[name]])])
     if post.ok:
         return Finding("ok", f"channel {name}", "it took a test message")
@@ -123,7 +127,10 @@ def plugins(bus: EventBus, out: Output) -> None:
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(context: click.Context, shell: str) -> None:
-    """Print a shell's completion script: eval "$(the-loop completion bash)"."""
+    """Print a shell's completion script.
+
+    For example: eval "$(the-loop completion bash)"
+    """
     script = get_completion_class(shell)
     assert script
     click.echo(script(context.find_root().command, {}, "the-loop", "_THE_LOOP_COMPLETE").source())

@@ -1,5 +1,6 @@
 """`status`."""
 
+import json
 import time
 from contextlib import suppress
 from typing import Any
@@ -38,8 +39,8 @@ def status(bus: EventBus, out: Output, *, watch: bool) -> int:
     with suppress(KeyboardInterrupt):
         if console().is_terminal and not out.json:
             _watch(bus)
-        while True:
-            _print(out, *_look_again(bus))
+        while not out.unread:
+            _print(out, *_gather(bus))
             time.sleep(1)
     return 0
 
@@ -60,17 +61,12 @@ def _watch(bus: EventBus) -> None:
 
     with Live(console=console(), auto_refresh=False) as live:
         while True:
-            _, lines, warnings = _look_again(bus)
+            _, lines, warnings = _gather(bus)
             lines += [(f"warning: {warning}", "red") for warning in warnings]
             body = Text("\n").join(Text(text, style or "") for text, style in lines)
             title = Text(f"the-loop status, {time.strftime('%H:%M:%S')}")
             live.update(Panel(body, title=title, title_align="left"), refresh=True)
             time.sleep(1)
-
-
-def _look_again(bus: EventBus) -> tuple[dict[str, Any], list[Line], list[str]]:
-    bus.plugins.recall_faults()
-    return _gather(bus)
 
 
 def _gather(bus: EventBus) -> tuple[dict[str, Any], list[Line], list[str]]:
@@ -85,7 +81,7 @@ def _gather(bus: EventBus) -> tuple[dict[str, Any], list[Line], list[str]]:
         lines.append((f"{name}: {bus.unread_tables.get(f'services.{name}', text)}", style))
     reports = [
         _replies(bus),
-        *bus.plugins.call("status_report", expect(Report), bus=bus)[0].values(),
+        *bus.plugins.call("status_report", _sound, bus=bus)[0].values(),
     ]
     for report in reports:
         data.setdefault(report.field, report.data)
@@ -94,6 +90,12 @@ def _gather(bus: EventBus) -> tuple[dict[str, Any], list[Line], list[str]]:
     warnings = [*(each for report in reports for each in report.warnings), *_troubles(bus)]
     data["warnings"] = warnings = [one_line(str(each), 2000) for each in warnings]
     return data, lines or [("No service is enabled.", None)], warnings
+
+
+def _sound(result: object) -> Report:
+    report = expect(Report)(result)
+    json.dumps({report.field: report.data, "warnings": list(report.warnings)}, default=str)
+    return report
 
 
 def _replies(bus: EventBus) -> Report:
@@ -113,5 +115,9 @@ def _troubles(bus: EventBus) -> list[str]:
     return [
         *(f"the channel {each.name} refuses everything: {each.reason}" for each in broken),
         *(f"the plugin {name} has a fault: {why}" for name, why in bus.plugins.problems().items()),
+        *(
+            f"no enabled plugin claims {path}, so what it holds is stranded"
+            for path in bus.unclaimed()[:1]
+        ),
         *(f"damaged state was kept aside as {path}" for path in bus.root.damaged()),
     ]

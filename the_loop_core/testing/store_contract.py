@@ -68,12 +68,12 @@ class OutboxStoreContract:
 
     def test_adding_an_id_again_changes_nothing(self, store: OutboxStore) -> None:
         store.add([make_entry("a", 1)], CAP)
-        assert store.add([make_entry("a", 2)], CAP) == (1, [])
+        assert store.add([make_entry("a", 2)], CAP) == (1, [], 1)
         assert store.get("a") == make_entry("a", 1)
 
     def test_the_oldest_are_dropped_over_the_cap(self, store: OutboxStore) -> None:
         store.add([make_entry("b", 2), make_entry("a", 1)], 2)
-        assert store.add([make_entry("c", 3), make_entry("d", 3)], 2) == (2, ["a", "b"])
+        assert store.add([make_entry("c", 3), make_entry("d", 3)], 2) == (2, ["a", "b"], 0)
         assert _ids(store.entries()) == ["c", "d"]
 
     def test_claims_take_the_oldest_due_entries_of_their_lanes(self, store: OutboxStore) -> None:
@@ -143,7 +143,7 @@ class OutboxStoreContract:
         store = reopen()
         with pytest.raises(StoreError):
             store.backlog()
-        assert store.add([make_entry("new")], CAP) == (1, [])
+        assert store.add([make_entry("new")], CAP) == (1, [], 0)
         assert cut in [path.read_bytes() for path in root.damaged()]
 
     def test_many_writers_lose_nothing_and_share_no_claim(self, reopen: Opener) -> None:

@@ -5,7 +5,7 @@ import random
 import threading
 from collections.abc import Sequence
 
-from the_loop_core import Channel, Claim, Cycle, EventBus, Isolated, LoopError, Post
+from the_loop_core import Channel, Claim, Cycle, Entry, EventBus, Isolated, LoopError, Post
 
 from . import policy
 
@@ -16,26 +16,33 @@ LEASE_MARGIN = 5.0
 
 
 def run_cycle(bus: EventBus, now: float) -> Cycle:
+    runs = _start(bus, now, busy=[])
+    # A channel that hangs can outlast the window. The others get a turn each interval meanwhile.
+    patience = WINDOW + 0.5
+    for run in runs.copy():
+        while not run.ended.wait(patience):
+            runs += _start(bus, now, [each.names for each in runs if not each.ended.is_set()])
+            patience = bus.config.drain.interval
+    for run in runs:
+        run.ended.wait()
+    for run in runs:
+        # A store's failure has been told, and is no fault of this plugin.
+        if run.error and not isinstance(run.error, LoopError):
+            raise run.error
+    return sum((run.cycle for run in runs), Cycle())
+
+
+def _start(bus: EventBus, now: float, busy: list[tuple[str, ...]]) -> list["_Run"]:
     groups: dict[tuple[str, ...], list[str]] = {}
     for lane, channels in bus.outbox.lanes().items():
         groups.setdefault(tuple(each.name for each in channels), []).append(lane)
     budget = threading.Semaphore(bus.config.drain.budget)
     runs = [
-        _Run(bus, now, lanes, [bus.channels[name] for name in names], budget)
-        for names, lanes in groups.items()
+        _Run(bus, now, lanes, names, budget) for names, lanes in groups.items() if names not in busy
     ]
-    threads = [threading.Thread(target=run.go, daemon=True) for run in runs[1:]]
-    for thread in threads:
-        thread.start()
-    if runs:
-        runs[0].go()
-    for thread in threads:
-        thread.join()
     for run in runs:
-        # A store's failure is already logged, and is no fault of this plugin.
-        if run.error and not isinstance(run.error, LoopError):
-            raise run.error
-    return sum((run.cycle for run in runs), Cycle())
+        threading.Thread(target=run.go, daemon=True).start()
+    return runs
 
 
 class _Run:
@@ -46,25 +53,26 @@ class _Run:
         bus: EventBus,
         now: float,
         lanes: list[str],
-        channels: list[Channel],
+        names: tuple[str, ...],
         budget: threading.Semaphore,
     ) -> None:
-        self.cycle = Cycle()
+        self.names, self.cycle, self.ended = names, Cycle(), threading.Event()
         self.error: BaseException | None = None
         self._bus, self._settings = bus, bus.config.drain
-        self._now, self._lanes, self._channels, self._budget = now, lanes, channels, budget
-        self._names = [each.name for each in channels]
+        self._now, self._lanes, self._budget = now, lanes, budget
+        self._channels = [bus.channels[name] for name in names]
+        self._timeout = max((each.timeout for each in self._channels), default=0)
         self._end = bus.clock.now() + WINDOW
-        self._lease = WINDOW + LEASE_MARGIN + max((each.timeout for each in channels), default=0)
 
     def go(self) -> None:
         with Isolated() as attempt:
             while (claims := self._claim()) and self._work_through(claims):
                 pass
         self.error = attempt.error
+        self.ended.set()
 
     def _gates(self) -> set[policy.Gate]:
-        now, healths = self._bus.clock.now(), self._bus.health.read(self._names)
+        now, healths = self._bus.clock.now(), self._bus.health.read(self.names)
         return {policy.gate(each, now, self._settings) for each in healths} or {"open"}
 
     def _claim(self) -> list[Claim]:
@@ -74,13 +82,14 @@ class _Run:
         probing = "open" not in gates
         rate = min((each.rate for each in self._channels), default=math.inf)
         limit = 1 if probing else int(min(self._settings.budget, 100, WINDOW * rate + 1))
-        return self._bus.outbox.claim(self._lanes, self._now, self._lease, limit, stalest=probing)
+        lease = WINDOW + self._timeout + LEASE_MARGIN
+        return self._bus.outbox.claim(self._lanes, self._now, lease, limit, stalest=probing)
 
     def _work_through(self, claims: list[Claim]) -> bool:
         """Return whether the cycle can take more. What it could not try goes back untouched."""
         try:
             while claims:
-                channels = self._take_turn()
+                channels = self._take_turn(claims[0].entry)
                 if channels is None or not self._still_ours(claims[0]):
                     return False
                 claim = claims.pop(0)
@@ -92,15 +101,15 @@ class _Run:
     def _still_ours(self, claim: Claim) -> bool:
         """A process that was suspended must not post what another may since have claimed."""
         left = claim.entry.due_at - self._bus.clock.now()
-        return left > self._lease - WINDOW - LEASE_MARGIN and not self._bus.stopping.is_set()
+        return left > self._timeout and not self._bus.stopping.is_set()
 
-    def _take_turn(self) -> list[Channel] | None:
+    def _take_turn(self, entry: Entry) -> list[Channel] | None:
         """Wait until the pace allows a post, and return the channels to ask. None ends the run."""
         bus = self._bus
         if bus.stopping.is_set() or not self._budget.acquire(blocking=False):
             self.cycle += Cycle(more=True)
             return None
-        chosen, slot = self._reserve()
+        chosen, slot = self._reserve(entry)
         bus.clock.sleep(min(slot, self._end) - bus.clock.now(), bus.stopping)
         if slot > self._end or (self._channels and not chosen):
             self._budget.release()
@@ -108,12 +117,12 @@ class _Run:
             return None
         return chosen
 
-    def _reserve(self) -> tuple[list[Channel], float]:
+    def _reserve(self, entry: Entry) -> tuple[list[Channel], float]:
         """The channels that may be asked, and when. The slot is taken if it is in this cycle."""
         settings, channels = self._settings, self._bus.channels
-        with self._bus.health.changing(self._names) as healths:
+        with self._bus.health.changing(self.names) as healths:
             now = self._bus.clock.now()
-            ready = [each for each in healths if policy.gate(each, now, settings) != "shut"]
+            ready = policy.to_ask(healths, entry, now, settings)
             slots = (
                 policy.next_slot(each, channels[each.name].rate, now, WINDOW + 1) for each in ready
             )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from the_loop_core import LONGEST_WAIT, DrainSettings, Health, Post
+from the_loop_core import LONGEST_WAIT, DrainSettings, Entry, Health, Post
 
 MISSES_TO_PROBE = 3
 """After this many entries in a row fail for a channel-wide reason, the channel is only probed."""
@@ -35,6 +35,15 @@ def gate(health: Health, now: float, settings: DrainSettings) -> Gate:
     return "shut" if 0 < health.probe_at - now <= settings.backoff_max else "probe"
 
 
+def to_ask(
+    healths: list[Health], entry: Entry, now: float, settings: DrainSettings
+) -> list[Health]:
+    """The channels to give an entry. On its first retry, working ones do not wait on a probe."""
+    gates = [gate(health, now, settings) for health in healths]
+    allowed = ("open",) if "open" in gates and entry.attempts <= 1 else ("open", "probe")
+    return [health for health, each in zip(healths, gates, strict=True) if each in allowed]
+
+
 def probed(health: Health, now: float, settings: DrainSettings, chance: float) -> Health:
     """A channel's health with its next probe timed, in case it has come to probing."""
     rounds = health.misses - MISSES_TO_PROBE + 1
@@ -52,6 +61,8 @@ def judged(health: Health, id: str, post: Post) -> Health:
     """A channel's health after a refusal. One entry failing again and again is not the channel."""
     if post.fault == "event":  # It answered, so it is up.
         return health._replace(misses=0)
+    if post.overdue:  # Proving it twice more would cost the other channels two more deadlines.
+        return health._replace(misses=max(health.misses + 1, MISSES_TO_PROBE))
     again = id == health.last_miss and 0 < health.misses < MISSES_TO_PROBE
     return health._replace(misses=health.misses + (not again), last_miss=id)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 import orjson
@@ -22,6 +22,7 @@ from the_loop_core import (
 
 VERSION = 1
 
+_HEAD, _TAIL = b'{"version":%d,"entries":[\n' % VERSION, b"\n]}\n"
 _age = attrgetter("queued_at")
 
 
@@ -31,7 +32,7 @@ class _Contents(NamedTuple):
     data: bytes | None
     entries: dict[str, Entry]
     encoded: dict[str, bytes]
-    unreadable: list[Any]
+    unreadable: list[bytes]
 
 
 _ABSENT = _Contents(None, {}, {}, [])
@@ -44,15 +45,17 @@ class FileStore:
         self._root, self._path = root, root / "channels/undelivered.json"
         self._known = _ABSENT
 
-    def add(self, entries: Sequence[Entry], cap: int) -> tuple[int, list[str]]:
+    def add(self, entries: Sequence[Entry], cap: int) -> tuple[int, list[str], int]:
         with self._changing() as held:
+            skipped = len(held) + len(entries)
             for entry in entries:
                 held.setdefault(entry.id, entry)
+            skipped -= len(held)
             excess = len(held) - cap
             dropped = sorted(held.values(), key=_age)[:excess] if excess > 0 else []
             for entry in dropped:
                 del held[entry.id]
-        return len(held), [entry.id for entry in dropped]
+        return len(held), [entry.id for entry in dropped], skipped
 
     def lanes(self) -> list[str]:
         if not self._path.exists():
@@ -125,7 +128,7 @@ class FileStore:
             self._root.move_aside(self._path)
             return _ABSENT
         if contents.unreadable:
-            self._root.keep_damaged(self._path, orjson.dumps(contents.unreadable))
+            self._root.keep_damaged(self._path, b"\n".join(contents.unreadable))
         return contents
 
     def _write(self, entries: dict[str, Entry], before: _Contents) -> None:
@@ -135,7 +138,7 @@ class FileStore:
             else orjson.dumps(entry.to_json())
             for id, entry in entries.items()
         }
-        data = b'{"version":%d,"entries":[\n%s\n]}\n' % (VERSION, b",\n".join(encoded.values()))
+        data = b"".join([_HEAD, b",\n".join(encoded.values()), _TAIL])
         replace_file(self._path, data)
         self._known = _Contents(data, entries, encoded, [])
 
@@ -152,23 +155,28 @@ class FileStore:
         return known
 
     def _parse(self, data: bytes, known: _Contents) -> _Contents:
-        try:
-            stored = orjson.loads(data.removeprefix(b"\xef\xbb\xbf"))
-            if stored["version"] > VERSION:
-                raise NewerFormat(self._path, stored["version"], VERSION)
-            if not isinstance(stored["entries"], list):
-                raise TypeError
-        except (ValueError, KeyError, TypeError):
-            raise Damaged(f"{self._path} is damaged: it is not a whole outbox") from None
-        # Another writer changed a few entries. Checking the rest again would be most of the work.
+        # Another writer changed a few entries. Decoding the rest again would be most of the work.
         unchanged = {line: known.entries[id] for id, line in known.encoded.items()}
         contents = _Contents(data, {}, {}, [])
-        for item in stored["entries"]:
-            line = orjson.dumps(item)
+        for line in self._lines(data):
             try:
-                entry = unchanged.get(line) or Entry.from_json(item)
+                entry = unchanged.get(line) or Entry.from_json(orjson.loads(line))
             except ValueError:
-                contents.unreadable.append(item)
+                contents.unreadable.append(line)
             else:
                 contents.entries[entry.id], contents.encoded[entry.id] = entry, line
         return contents
+
+    def _lines(self, data: bytes) -> list[bytes]:
+        """Each entry's JSON. As written there is one a line, so a bad byte spoils only its own."""
+        if data.startswith(_HEAD + b'{"') and data.endswith(_TAIL):
+            return data[len(_HEAD) : -len(_TAIL)].split(b",\n")
+        try:
+            stored = orjson.loads(data.decode("utf-8-sig"))
+            if stored["version"] > VERSION:
+                raise NewerFormat(self._path, stored["version"], VERSION)
+            if isinstance(stored["entries"], list):
+                return [orjson.dumps(item) for item in stored["entries"]]
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise Damaged(f"{self._path} is damaged: it is not a whole outbox")

@@ -25,6 +25,7 @@ MIGRATIONS = (
 )
 
 _ENTRY = "SELECT entry, due_at, lease, id, seq, queued_at, tried_at FROM entries"
+_SEQ, _QUEUED_AT, _TRIED_AT = 4, 5, 6
 _LANES = """
     WITH RECURSIVE lanes (lane) AS (
         SELECT min(lane) FROM entries
@@ -49,22 +50,23 @@ class SqliteStore:
         self._swept = False
         self._unreadable: set[str] = set()
 
-    def add(self, entries: Sequence[Entry], cap: int) -> tuple[int, list[str]]:
+    def add(self, entries: Sequence[Entry], cap: int) -> tuple[int, list[str], int]:
         rows = [
             (each.id, each.lane, each.queued_at, each.tried_at, each.due_at, _encode(each))
             for each in entries
         ]
 
-        def work(db: sqlite3.Connection) -> tuple[int, list[str]]:
+        def work(db: sqlite3.Connection) -> tuple[int, list[str], int]:
             sql = "INSERT OR IGNORE INTO entries VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)"
-            db.execute("UPDATE depth SET count = count + ?", (db.executemany(sql, rows).rowcount,))
+            added = db.executemany(sql, rows).rowcount
+            db.execute("UPDATE depth SET count = count + ?", (added,))
             (depth,) = db.execute("SELECT count FROM depth").fetchone()
             if depth <= cap:
-                return depth, []
+                return depth, [], len(rows) - added
             oldest = db.execute(
                 "SELECT id FROM entries ORDER BY queued_at, seq LIMIT ?", (depth - cap,)
             )
-            return cap, self._delete(db, [id for (id,) in oldest])
+            return cap, self._delete(db, [id for (id,) in oldest]), len(rows) - added
 
         return self._db.write(work)
 
@@ -83,7 +85,7 @@ class SqliteStore:
             db.executemany(sql, [(lane, *span) for lane in lanes for span in over])
             sql = _STALEST if stalest else _DUE
             rows = [row for lane in lanes for row in db.execute(sql, (lane, limit))]
-            rows.sort(key=lambda row: (row[6 if stalest else 5], row[4]))
+            rows.sort(key=lambda row: (row[_TRIED_AT if stalest else _QUEUED_AT], row[_SEQ]))
             lease = new_id()
             claimed = [entry.claimed(lease, until) for entry in self._sound(db, rows[:limit])]
             sql = "UPDATE entries SET due_at = ?, lease = ?, entry = ifnull(?, entry) WHERE id = ?"
@@ -117,13 +119,13 @@ class SqliteStore:
         rows = self._db.read(sql, -1, 0)
         while rows:
             yield from self._readable(rows)
-            rows = self._db.read(sql, rows[-1][5], rows[-1][4])
+            rows = self._db.read(sql, rows[-1][_QUEUED_AT], rows[-1][_SEQ])
 
     def backlog(self) -> Backlog:
         totals = self._db.read("SELECT count, (SELECT min(queued_at) FROM entries) FROM depth")
         sql = f"{_ENTRY} WHERE lane = ? ORDER BY tried_at DESC, seq DESC LIMIT 1"
         last = [row for (lane,) in self._db.read(_LANES) for row in self._db.read(sql, lane)]
-        last.sort(key=lambda row: (row[6], row[4]), reverse=True)
+        last.sort(key=lambda row: (row[_TRIED_AT], row[_SEQ]), reverse=True)
         newest, damaged = next(self._readable(last), None), len(self._unreadable)
         count, oldest_at = totals[0] if totals else (0, None)
         return Backlog(max(0, count - damaged), oldest_at, newest, damaged)

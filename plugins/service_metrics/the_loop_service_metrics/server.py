@@ -33,7 +33,7 @@ def run(host: Host) -> None:
 
 
 def _services(bus: EventBus) -> dict[str, bool]:
-    names = [*bus.config.services, *["drain"] * bus.plugins.implement("drain_cycle")]
+    names = [*bus.config.services, *(["drain"] if bus.plugins.implement("drain_cycle") else [])]
     return {name: service_state(bus.root, name) == "running" for name in names}
 
 
@@ -44,11 +44,14 @@ class _Figures(Collector):
     def collect(self) -> Iterator[Metric]:
         bus, backlog = self._bus, self._bus.outbox.backlog()
         waited = max(0, bus.clock.now() - backlog.oldest_at) if backlog.oldest_at else 0
-        damaged = bool(bus.outbox.failures or backlog.damaged or bus.root.damaged())
+        stores = bus.outbox.stores
+        damaged = bool(
+            stores.unreadable or stores.unwritable() or backlog.damaged or bus.root.damaged()
+        )
         yield GaugeMetricFamily("the_loop_outbox_pending", "Undelivered events.", backlog.pending)
         yield GaugeMetricFamily("the_loop_outbox_oldest_wait_seconds", "The longest wait.", waited)
         yield GaugeMetricFamily(
-            "the_loop_state_damaged", "1 if state is unreadable or aside.", damaged
+            "the_loop_state_damaged", "1 if state is unusable or aside.", damaged
         )
         yield CounterMetricFamily("the_loop_outbox_dropped", "Events dropped.", bus.outbox.dropped)
         attempts = CounterMetricFamily(

@@ -1,6 +1,6 @@
 """The delivery line and field of `status`."""
 
-from the_loop_core import EventBus, Report, duration, hookimpl, is_covered, plural
+from the_loop_core import EventBus, Report, drain_advice, duration, hookimpl, is_covered, plural
 
 
 @hookimpl
@@ -9,7 +9,7 @@ def status_report(bus: EventBus) -> Report:
     waited = None if backlog.oldest_at is None else max(0, bus.clock.now() - backlog.oldest_at)
     error = backlog.newest and backlog.newest.last_error
     draining = is_covered(bus.root, "drain")
-    warnings = [f"the outbox is unreadable: {why}" for why in outbox.failures.values()]
+    warnings = [f"the outbox is unreadable: {why}" for why in outbox.stores.unreadable.values()]
     if backlog.damaged:
         warnings.append(
             f"the outbox holds {plural(backlog.damaged, 'damaged entry', 'damaged entries')}"
@@ -22,6 +22,12 @@ def status_report(bus: EventBus) -> Report:
         "unreadable": bool(warnings),
         "dropped": outbox.dropped,
     }
+    warnings += [
+        f"the outbox cannot be written: {why}" for why in outbox.stores.unwritable().values()
+    ]
+    for health in bus.health.read(list(bus.channels)) if bus.channels else ():
+        if health.complaint and not (backlog.newest and health.name in backlog.newest.errors):
+            warnings.append(f"channel {health.name}: {health.complaint}")
     if not backlog.pending:
         return Report("delivery", data, warnings=warnings)
     parts = [f"{backlog.pending:,} undelivered, the oldest for {duration(waited or 0)}"]
@@ -29,8 +35,6 @@ def status_report(bus: EventBus) -> Report:
         parts.append(f"last error: {error}")
     if outbox.dropped:
         parts.append(f"{outbox.dropped:,} dropped so far")
-    if not bus.plugins.implement("drain_cycle"):
-        parts.append("no enabled plugin drains it: enable drain_policy")
-    elif not draining:
-        parts.append("no drain is running: start one with `the-loop serve`")
+    if advice := drain_advice(bus):
+        parts.append(advice)
     return Report("delivery", data, "; ".join(parts), warnings)

@@ -1,3 +1,4 @@
+import json
 import shutil
 import signal
 import time
@@ -22,6 +23,7 @@ from tests.nats.support import (
 from tests.servers import NatsServer
 from the_loop_core.testing import eventually, free_port
 from the_loop_seat_nats import Bus, BusError, BusFull, QueuePolicy, SeatInbox
+from the_loop_seat_nats.link import Link
 
 LOADED = 3
 """Seconds that a busy machine may add."""
@@ -41,6 +43,21 @@ def test_a_stopped_server_is_reported_at_once(server):
     with pytest.raises(BusError, match=f"127.0.0.1:{server.port}: connection refused"):
         Bus.open(server.url, timeout=60)
     assert time.monotonic() - started < LOADED
+
+
+def test_a_stream_that_a_rival_makes_at_the_same_moment_is_used(server, mocker):
+    exchange = Link.exchange
+
+    async def rival_first(link, requests, *rest):
+        if requests and requests[0].subject.endswith(f"STREAM.CREATE.{MAIL}"):
+            config = json.loads(requests[0].data) | {"max_msgs_per_subject": 7}
+            await exchange(link, [requests[0]._replace(data=json.dumps(config).encode())])
+        return await exchange(link, requests, *rest)
+
+    mocker.patch.object(Link, "exchange", rival_first)
+    with Bus.open(server.url, timeout=20) as bus:
+        Seat(SeatInbox(bus, "swarm")).send("m1")
+    assert stored(server) == 1
 
 
 def test_a_frozen_server_costs_one_timeout_and_then_works_again(server):

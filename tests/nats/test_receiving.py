@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import attrs
 import pytest
+from nats.aio.client import Client
 
 from tests.nats.support import (
     ADDRESS,
@@ -61,6 +62,29 @@ def test_a_woken_fetch_hides_no_mail_from_the_next_session(server, seat):
         assert fetching.result() == []
     seat.send("m1")
     assert ids(seat.consumer("second").fetch(timeout=10)) == ["m1"]
+
+
+def test_a_pull_that_the_server_drops_without_a_word_is_no_outage(open_seat, monkeypatch):
+    seat, publish = open_seat(timeout=120), Client.publish
+    consumer = seat.consumer()
+
+    async def drop_pulls(client, subject, *rest):
+        """As a server can, when mail comes just as the request expires."""
+        if ".MSG.NEXT." not in subject:
+            await publish(client, subject, *rest)
+
+    with monkeypatch.context() as patch, ThreadPoolExecutor() as pool:
+        patch.setattr(Client, "publish", drop_pulls)
+        seat.send("m1")
+        assert pool.submit(consumer.fetch, timeout=0.1).result(30) == []
+    assert ids(take(consumer)) == ["m1"]
+
+
+def test_one_fetch_finds_the_mail_of_a_consumer_that_was_deleted(server, seat):
+    consumer = seat.consumer()
+    api(server, f"CONSUMER.DELETE.{MAIL}.{consumer.durable}")
+    seat.send("m1")
+    assert ids(consumer.fetch(timeout=0.1)) == ["m1"]
 
 
 def test_a_successor_takes_over_and_the_stale_receipt_fails(server, open_seat):

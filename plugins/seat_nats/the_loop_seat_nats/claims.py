@@ -95,10 +95,8 @@ async def settle(link: Link, changes: Sequence[tuple[Held, Claim]]) -> list[bool
         lasts = await read_claims(link, (held.key for held, _ in changes))
         outcomes, writes = [], {}
         for (held, new), (last, revision) in zip(changes, lasts, strict=True):
-            stands = (last, revision) == (
-                held.claim,
-                held.revision,
-            ) or last == held.claim.deferred()
+            untouched = last == held.claim and revision == held.revision
+            stands = untouched or last == held.claim.deferred()
             if stands and last != new:
                 writes[held.key] = (held.key, new.encode(), revision)
             outcomes.append(stands or last == new)

@@ -10,8 +10,8 @@ from .bus import Bus
 from .claims import Delivery, Held, claim, settle
 from .errors import BusError, BusFull, Interrupted
 from .formats import Claim, Envelope, Names
-from .link import Link, Request, Silence
-from .streams import MAIL, NO_CONSUMER, api, ask, ask_one, nanoseconds, seconds_at
+from .link import Link, Request
+from .streams import MAIL, NO_CONSUMER, api, ask, ask_one, create, nanoseconds, seconds_at
 from .values import Receipt, check_name, check_number, check_seat
 
 MAX_BATCH = 10_000
@@ -94,7 +94,8 @@ class SeatConsumer:
 
     async def _bind(self, link: Link) -> None:
         wanted = {"ack_wait": nanoseconds(self._bus.policy.ack_wait)}
-        info = await ask_one(link, api(f"CONSUMER.INFO.{MAIL}.{self.durable}"), NO_CONSUMER)
+        look = api(f"CONSUMER.INFO.{MAIL}.{self.durable}")
+        info = await ask_one(link, look, NO_CONSUMER)
         config = info.get("config") or {
             "durable_name": self.durable,
             "description": self.address[:1000],
@@ -105,8 +106,8 @@ class SeatConsumer:
             "max_deliver": -1,
         }
         if config | wanted != config:
-            create = f"CONSUMER.DURABLE.CREATE.{MAIL}.{self.durable}"
-            await ask_one(link, api(create, stream_name=MAIL, config=config | wanted))
+            path = f"CONSUMER.DURABLE.CREATE.{MAIL}.{self.durable}"
+            await create(link, api(path, stream_name=MAIL, config=config | wanted), look)
         self._bound_on = link
 
     async def _fetch(self, batch: int, deadline: float, link: Link) -> list[Receipt]:
@@ -123,11 +124,13 @@ class SeatConsumer:
             await self._bind(link)
         seconds = min(max(deadline - time.monotonic(), 0), LONGEST_PULL)
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{MAIL}.{self.durable}"
+        pull = partial(link.pull, subject, batch, wake=self._wake, verify=self._bind)
         try:
-            messages = await link.pull(subject, batch, seconds, self._wake)
-        except (Interrupted, Silence) as error:
+            if (messages := await pull(seconds)) is None:
+                messages = await pull(0) or []
+        except Interrupted:
             self._bound_on = None
-            raise Interrupted(str(error)) from None
+            raise
         return [Delivery.of(each.data, each.reply) for each in messages]
 
     async def _take(self, link: Link, deliveries: Sequence[Delivery]) -> list[Receipt]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self
 
@@ -19,6 +19,8 @@ from .errors import BusError, Interrupted
 WINDOW = 256
 PULL_BYTES = 16 * 2**20
 """A server drops a client that it owes 64 MiB."""
+OVERDUE = 0.1
+"""How long after its expiry a pull is taken to have been dropped."""
 
 
 class Request(NamedTuple):
@@ -105,13 +107,27 @@ class Link:
         return replies
 
     async def pull(
-        self, subject: str, batch: int, seconds: float, wake: "asyncio.Future[None]"
-    ) -> list[Msg]:
-        """What a consumer has, as soon as it has any. The wait ends early when `wake` is done."""
+        self,
+        subject: str,
+        batch: int,
+        seconds: float,
+        wake: "asyncio.Future[None]",
+        verify: Callable[[Self], Awaitable[None]],
+    ) -> list[Msg] | None:
+        """What a consumer has, as soon as it has any. The wait ends early when `wake` is done.
+
+        A healthy server drops a request without a word if the consumer is gone, or if mail comes
+        just as it expires. So silence leads to `verify`, and then gives None.
+        """
         # With both no_wait and expires, the server waits only until it has something to give.
         ask = {"batch": batch, "no_wait": True, "expires": int(seconds * 1e9)}
         ask["max_bytes"] = max(PULL_BYTES, 2 * self.max_payload)
-        with self._waiting(batch, seconds + self.timeout) as wait:
+        with self._waiting(batch, seconds + 2 * (OVERDUE + self.timeout)) as wait:
+
+            async def heard(within: float | None) -> bool:
+                either: list[asyncio.Future[Any]] = [wait.ended, wake]
+                await asyncio.wait(either, timeout=within, return_when=asyncio.FIRST_COMPLETED)
+                return bool(wait.replies) or any(each.done() for each in either)
 
             async def on_message(message: Msg) -> None:
                 if message.reply:
@@ -122,8 +138,11 @@ class Link:
             subscription = await self._client.subscribe(wait.name, cb=on_message)
             try:
                 await self._client.publish(subject, orjson.dumps(ask), wait.name)
-                either: list[asyncio.Future[Any]] = [wait.ended, wake]
-                await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+                if not await heard(seconds + OVERDUE):
+                    await verify(self)
+                if not await heard(OVERDUE):
+                    return None
+                await heard(None)  # The rest of the batch.
             finally:
                 # Without a subscriber the server drops the request, and gives the mail to others.
                 with suppress(nats.errors.Error):

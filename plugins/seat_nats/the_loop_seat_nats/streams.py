@@ -29,6 +29,7 @@ LARGE_READS = 32
 
 NO_CONSUMER, NO_MESSAGE, NO_STREAM, WRONG_REVISION = 10014, 10037, 10059, 10071
 ALREADY_DELETED = (10043, 10057)
+_NAME_OR_SUBJECT_TAKEN = (10013, 10058, 10065, 10100)
 _NO_ROOM = re.compile("maximum (messages|bytes)|resource limits|insufficient|no space")
 
 Answer = dict[str, Any]
@@ -75,6 +76,15 @@ async def ask(link: Link, requests: Sequence[Request], *expected: int) -> list[A
 
 async def ask_one(link: Link, request: Request, *expected: int) -> Answer:
     return (await ask(link, [request], *expected))[0] or {}
+
+
+async def create(link: Link, make: Request, look: Request) -> Answer:
+    """Make a stream or consumer. One that a rival makes at the same moment is as good."""
+    return (
+        await ask_one(link, make, *_NAME_OR_SUBJECT_TAKEN)
+        or await ask_one(link, look, NO_STREAM, NO_CONSUMER)
+        or await ask_one(link, make)
+    )
 
 
 async def swap(link: Link, changes: Iterable[tuple[str, bytes, int]]) -> list[int]:
@@ -143,7 +153,8 @@ async def prepare(link: Link, policy: QueuePolicy, *, again: bool) -> None:
     for (new, wanted), info in zip(layout, infos, strict=True):
         name = new["name"]
         if not info:
-            info = await ask_one(link, api(f"STREAM.CREATE.{name}", **new | wanted))
+            make = api(f"STREAM.CREATE.{name}", **new | wanted)
+            info = await create(link, make, api(f"STREAM.INFO.{name}"))
         _check(link, info["config"], new)
         # A lone server refuses to make a stream with replicas, but would pretend to add them.
         if (policy.replicas or 1) > 1 and not info.get("cluster", {}).get("name"):

@@ -36,6 +36,14 @@ def test_a_question_cannot_write_its_own_answer(question, answer):
     assert tags(body(item)) == [("", "question"), ("/", "question")]
 
 
+def test_no_label_takes_the_name_that_claude_code_fills_in_itself():
+    reply = ReplyInfo("answer", "maintainer", "slack", None, "q1", "Which?", "local:demo")
+
+    found = labels(Item("r1", "seat:reviewer", "maintainer", "B", 0, reply=reply))
+
+    assert (found["via"], "source" in found) == ("slack", False)
+
+
 def test_code_and_markup_arrive_as_written():
     text = 'if a < b && c: print("<div>100%</div>", Vec<Channels>)'
 

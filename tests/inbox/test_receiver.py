@@ -326,3 +326,28 @@ def test_a_receiver_that_found_nothing_and_never_waited_is_still_told_of_another
 
     assert "must share one Redis" in capsys.readouterr().err
     assert seat_bus.confirmed == []
+
+
+def test_another_stores_receipt_under_one_of_our_ids_is_told_of_too(
+    deployment, seat_bus, background, capsys
+):
+    bus, seat_bus.mute = deployment.open(seat_bus), True
+    send(bus, "a")
+    seat_bus.receipts.put(Receipt("a", "another store", 0, None))
+
+    background(Receiver(bus, SEAT))
+
+    eventually(lambda: deployment.log("inbox.unknown_item"))
+    assert seat_bus.confirmed == seat_bus.extended == []
+
+
+def test_a_busy_receiver_leaves_most_of_a_backlogs_receipts_on_the_bus(deployment, seat_bus):
+    bus, backlog = deployment.open(seat_bus), [f"i{number}" for number in range(250)]
+    send(bus, *backlog)
+    with Receiver(bus, SEAT) as receiver:
+        receiver.wait(0)
+        eventually(lambda: seat_bus.extended.count("i99") > 1)
+        assert seat_bus.receipts.qsize() == 150
+
+        assert ids(receiver.claim(250)) == backlog
+        eventually(lambda: seat_bus.confirmed == backlog)

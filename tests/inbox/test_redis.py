@@ -155,3 +155,18 @@ def test_check_fails_when_a_move_to_redis_leaves_mail_behind(deployment, shared_
     check = deployment.run("check")
 
     assert (check.returncode, "still holds 1 item" in check.stdout) == (1, True)
+
+
+def test_a_receiver_outlasts_a_url_that_is_spoilt_for_a_while(deployment, own_redis):
+    (secret := deployment.folder / "redis.url").write_text(own_redis.url)
+    deployment.configure(inbox={"store": "redis", "url_file": "redis.url", "recheck": 0.1})
+    with Receiver(deployment.open(), SEAT) as receiver:
+        secret.write_text("not a URL")
+        own_redis.kill()
+        eventually(lambda: "must look like" in str(receiver.outage))
+
+        own_redis.start()
+        secret.write_text(own_redis.url)
+        receiver.store.send(SEAT, "hello", sender="x")
+
+        assert eventually(receiver.claim)[0].text == "hello"

@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack
 
 import pytest
+import redis
 
 from tests.nats.support import ADDRESS, MAIL, STATE, api, stored, take
 from tests.servers import RedisServer
@@ -217,3 +218,20 @@ def test_two_hosts_with_separate_stores_are_pointed_to_redis(
     assert stored(server) == 1
     assert other.json("inbox", "next", ADDRESS)["text"] == "From afar."
     assert stored(server) == 0
+
+
+@pytest.mark.parametrize("configure", ["redis"], indirect=True)
+def test_receipts_are_still_confirmed_after_redis_has_lost_everything(
+    configure, deployment, server
+):
+    store, warnings = open_store(deployment)
+    with Receiver(store.bus, ADDRESS) as receiver:
+        await_feed(receiver, server)
+        for id, sender in (("before", store), ("old", store), ("new", open_store(deployment)[0])):
+            send(sender, id)
+            assert receive(receiver).id == id
+            eventually(lambda: stored(server) == 0)
+            with redis.Redis.from_url(store.settings.url.reveal()) as client:
+                client.flushall()
+            eventually(lambda: store.was_held(ADDRESS))
+    assert warnings == []

@@ -134,10 +134,10 @@ def _acquire(receiver: Receiver) -> None:
     seen = None
     while not receiver.acquire():
         owner = receiver.store.owner(receiver.address)
-        if owner and seen and owner.session == seen.session and owner.until > seen.until + 1:
-            raise LoopError(f"{receiver.address} is held by {owner.name}: end that, or use --wait")
         if not (owner and seen and owner.session == seen.session):
             seen = owner
+        elif owner.until > seen.until + 1:
+            raise LoopError(f"{receiver.address} is held by {owner.name}: end that, or use --wait")
         time.sleep(0.05)
 
 
@@ -150,7 +150,9 @@ def _hand_out(out: Output, receiver: Receiver, item: Item, lease: float) -> None
             question = f"{reply.question_id}: {one_line(reply.question)}"
             out.line(f"{who} {_VERBS[reply.kind]} the question {question}", "bold")
         out.line(f"\n{item.text}")
-    except OSError:
+        if out.unread:
+            raise LoopError(f"the output was closed, so the item {item.id} is pending again")
+    except (OSError, LoopError):
         receiver.give_back(item.id)
         raise
     if not out.json:

@@ -74,24 +74,21 @@ def missing_bus(bus: EventBus) -> str | None:
 class Link:
     """Opens the chosen bus, and remembers across processes that it failed."""
 
-    def __init__(
-        self, bus: EventBus, swarm: str, identity: Callable[[], str], warn: Callable[[str], None]
-    ) -> None:
-        self._bus, self._swarm, self._identity, self._warn = bus, swarm, identity, warn
+    def __init__(self, bus: EventBus, swarm: str, warn: Callable[[str], None]) -> None:
+        self._bus, self._swarm, self._warn = bus, swarm, warn
         self._kind = chosen_bus(bus)
         self._lock = threading.RLock()
         self._open: SeatBus | None = None
-        self._failed_at = 0.0
+        self._identity, self._failed_at = "", 0.0
 
     def serves(self, address: str) -> bool:
         return self._kind is not None and address.startswith("seat:")
 
-    def connect(self) -> SeatBus:
+    def connect(self, identity: str) -> SeatBus:
         if why := missing_bus(self._bus):
             raise FeedError(why)
-        arguments = self._bus, self._swarm, self._identity()
         build: Callable[..., SeatBus] = self._bus.plugins.build
-        return build("seat_buses", self._kind, lambda cls: cls(*arguments))
+        return build("seat_buses", self._kind, lambda cls: cls(self._bus, self._swarm, identity))
 
     def resting(self) -> bool:
         """Whether the bus failed within `REOPEN_S`, for any process on this state root."""
@@ -105,13 +102,16 @@ class Link:
         with suppress(StoreError):
             self._bus.marks.set(_FAILED_AT, self._failed_at)
 
-    def publish(self, item: Item) -> None:
+    def publish(self, item: Item, identity: str) -> None:
         """Publish a stored item. A failure is a warning, because the item arrives regardless."""
         with self._lock:
             if self.resting():
                 return
+            if identity != self._identity:  # A store that was emptied has a new one.
+                self.close()
+                self._identity = identity
             with Isolated() as attempt:
-                self._open = self._open or self.connect()
+                self._open = self._open or self.connect(identity)
                 self._open.publish(item)
             if attempt.error:
                 error = describe(attempt.error, item.text)

@@ -11,6 +11,8 @@ from .settings import MAX_LABEL
 State = Literal["pending", "delivered", "done", "dead"]
 Stage = Literal["pending", "reserved", "delivered", "done", "dead"]
 
+OPEN_STAGES = ("pending", "reserved", "delivered", "dead")
+
 WHILE_OWNED = 1e12
 """The `due` of an item that is held for as long as its holder owns the address."""
 

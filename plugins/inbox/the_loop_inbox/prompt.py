@@ -15,7 +15,8 @@ def labels(item: Item) -> dict[str, str]:
     """Who sent it and what it is, percent-encoded where a value could end its attribute."""
     found = {"id": item.id, "kind": "message", "sender": item.sender, "at": timestamp(item.at)}
     if reply := item.reply:
-        names = ("kind", "source", "question_id", "work_item", "url")
+        names = ("kind", "question_id", "work_item", "url")
+        found["via"] = reply.source  # Claude Code puts the server's name in `source`.
         found |= {name: value for name in names if (value := getattr(reply, name))}
     return {name: _MARKUP.sub(lambda hit: quote(hit[0]), value) for name, value in found.items()}
 

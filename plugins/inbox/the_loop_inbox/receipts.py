@@ -3,17 +3,20 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from the_loop_core import Isolated, StoreError, describe, one_line
 
 from .feed import REOPEN_S, Feed, Receipt, SeatBus
-from .items import Progress
 from .store import InboxStore
+from .transaction import Transaction
 
-_BATCH = 100
+_MOST_HELD = 100
+"""The rest of a backlog waits on the bus, where it has no deadline and costs nothing."""
 _TICK = 1.0
 _LAST_LOOK = 0.25
+
+_Fate = Literal["waiting", "moved", "unknown"]
 
 
 class _Open(NamedTuple):
@@ -33,13 +36,13 @@ class Receipts:
         self._open: _Open | None = None
         self._failed_at: float | None = None
         self._last_moved: str | None = None
-        self._identity = ""
         self._fetched = self._told_of_stranger = False
-        self._ended = threading.Event()
+        self._ended, self._room = threading.Event(), threading.Event()
 
     @property
     def live(self) -> bool:
-        return self._open is not None
+        """Whether new mail would come through the feed now."""
+        return (opened := self._open) is not None and len(opened.held) < _MOST_HELD
 
     def follow(self, is_owner: Callable[[], bool]) -> None:
         """Fetch receipts whenever this session is the owner, until `finish`."""
@@ -47,7 +50,11 @@ class Receipts:
             if not is_owner():
                 self._close()
             elif self._open or self._reopen():
-                self._fetch(_TICK, _BATCH)
+                self._room.clear()
+                if self.live:
+                    self._fetch(_TICK, _MOST_HELD)
+                else:
+                    self._room.wait(_TICK)
                 self.settle(extend=True)
                 continue
             self._ended.wait(_TICK / 4)
@@ -64,16 +71,17 @@ class Receipts:
                 return
             ids = [id for id in only or opened.held if id in opened.held]
             try:
-                known = self._store.progress(ids) if ids else {}
-                moved = [id for id in ids if self._has_moved(opened.held[id], known.get(id))]
+                fates = self._fates([opened.held[id] for id in ids]) if ids else {}
             except StoreError:  # Until the store is back, every item counts as waiting.
-                moved = []
-            else:
-                for id in set(ids).difference(known, moved):
-                    self._tell_of_stranger(opened.held.pop(id))
+                fates = {}
+            for id in (id for id, fate in fates.items() if fate == "unknown"):
+                self._tell_of_stranger(opened.held.pop(id))
+            moved = [id for id, fate in fates.items() if fate == "moved"]
             if self._last_moved in moved:
                 self._last_moved = None
             self._tell(opened, opened.feed.confirm, [opened.held.pop(id) for id in moved])
+            if self.live:
+                self._room.set()
             if extend:
                 self._tell(opened, opened.feed.extend, list(opened.held.values()))
 
@@ -94,11 +102,18 @@ class Receipts:
             self.settle()
         self._close()
 
-    def _has_moved(self, receipt: Receipt, progress: Progress | None) -> bool:
-        if progress:
-            return progress.state != "pending" and receipt.store in (None, self._identity)
-        age = 0 if receipt.at is None else self._store.bus.clock.now() - receipt.at
-        return receipt.store == self._identity and age > self._store.settings.keep_done
+    def _fates(self, receipts: list[Receipt]) -> dict[str, _Fate]:
+        view = Transaction(self._store.storage)
+        known, identity = view.progress(each.item_id for each in receipts), view.identity()
+        pruned_before = self._store.bus.clock.now() - self._store.settings.keep_done
+
+        def fate(receipt: Receipt) -> _Fate:
+            if (progress := known.get(receipt.item_id)) and receipt.store in (None, identity):
+                return "waiting" if progress.state == "pending" else "moved"
+            old = receipt.at is not None and receipt.at < pruned_before
+            return "moved" if old and receipt.store == identity else "unknown"
+
+        return {each.item_id: fate(each) for each in receipts}
 
     def _tell_of_stranger(self, receipt: Receipt) -> None:
         if not self._told_of_stranger:
@@ -107,8 +122,9 @@ class Receipts:
             self._store.bus.log.error("inbox.unknown_item", id=id, address=self._address)
             self._store.warn(
                 f"the bus has the item '{id}' for {self._address}, but this store does not, so it"
-                " cannot be delivered here. Hosts on one bus must share one Redis: set"
-                ' store = "redis" and the same url and swarm under [inbox] on each'
+                " cannot be delivered here. Either the store was emptied, or another host sent it."
+                ' Hosts on one bus must share one Redis: set store = "redis" and the same url and'
+                " swarm under [inbox] on each"
             )
 
     # The feed
@@ -120,12 +136,12 @@ class Receipts:
         if not link.serves(self._address) or (last and link.resting()):
             return False
         try:
-            self._identity = self._store.identity
+            identity = self._store.identity
         except StoreError:
             return False
         bus = None
         with Isolated() as attempt:
-            bus = link.connect()
+            bus = link.connect(identity)
             opened = _Open(bus, bus.feed(self._address, self._session), {})
         with self._lock:
             if attempt.error or self._open or (self._ended.is_set() and not last):
@@ -136,7 +152,7 @@ class Receipts:
                 self._open = opened
         if attempt.error:
             self._fail(attempt.error)
-        return self.live
+        return self._open is not None
 
     def _fetch(self, timeout: float, most: int) -> bool:
         if not (opened := self._open):

@@ -23,7 +23,7 @@ from the_loop_core import (
 )
 
 from .feed import Link
-from .items import Item, Progress, ReplyInfo, parse_label
+from .items import OPEN_STAGES, Item, Progress, ReplyInfo, parse_label
 from .settings import MAX_LABEL, Settings
 from .storage import Storage
 from .transaction import ADDRESSES, CLOSED, Owner, Transaction
@@ -33,7 +33,6 @@ T = TypeVar("T")
 _PAGE = 100
 _PRUNE_EVERY = 60
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.004, 0.05
-_OPEN_STAGES = ("pending", "reserved", "delivered", "dead")
 
 
 class Summary(NamedTuple):
@@ -62,7 +61,7 @@ class InboxStore:
         self.warn: Callable[[str], None] = _print_warning
         """Says what went wrong without stopping anything. Replace it to say it elsewhere."""
         self.storage = _open_storage(bus, self.settings)
-        self.link = Link(bus, self.swarm, lambda: self.identity, lambda line: self.warn(line))
+        self.link = Link(bus, self.swarm, lambda line: self.warn(line))
         self._pruned_at = 0.0
 
     @property
@@ -112,14 +111,14 @@ class InboxStore:
         return self._send(Item(reply.id, question.seat, sender, reply.text, now, reply=info))
 
     def _send(self, item: Item) -> Item:
-        stored = self.transact_anyway(lambda transaction: transaction.add(item))
+        stored, identity = self.transact_anyway(lambda work: (work.add(item), work.identity()))
         if stored is item:
             self.bus.log.debug("inbox.sent", id=item.id, address=item.address)
         for field in ("address", "sender", "text", "reply"):
             if getattr(stored, field) != getattr(item, field):
                 raise IdConflict(f"the id '{item.id}' is taken by an item with another {field}")
         if stored.state == "pending" and self.link.serves(stored.address):
-            self.link.publish(stored)
+            self.link.publish(stored, identity)
         return stored
 
     # Reading
@@ -135,7 +134,7 @@ class InboxStore:
     def items(self, address: str, *, done: bool = False) -> Iterator[Item]:
         """An address's items in order, the `done` ones too if asked."""
         self.reclaim(address := parse_address(address))
-        view, stages = Transaction(self.storage), (*_OPEN_STAGES, *["done"] * done)
+        view, stages = Transaction(self.storage), (*OPEN_STAGES, *["done"] * done)
         found = view.progress(id for stage in stages for id in view.ids(f"{stage}:{address}"))
         return self._read(sorted(found, key=lambda id: found[id].place))
 
@@ -169,10 +168,10 @@ class InboxStore:
         for address, (_, due) in zip(addresses, dues, strict=True):
             if due is not None and due <= now:
                 self.reclaim(address)
-        sizes = iter(self.storage.sizes([f"{s}:{a}" for a in addresses for s in _OPEN_STAGES]))
+        sizes = iter(self.storage.sizes([f"{s}:{a}" for a in addresses for s in OPEN_STAGES]))
         found = []
         for address, owner in zip(addresses, view.owners(addresses), strict=True):
-            pending, reserved, delivered, dead = (next(sizes) for _ in _OPEN_STAGES)
+            pending, reserved, delivered, dead = (next(sizes) for _ in OPEN_STAGES)
             places = [place for _, place in (pending, reserved, delivered) if place is not None]
             if places or dead[0]:
                 counts = pending[0] + reserved[0], delivered[0], dead[0]

@@ -12,7 +12,7 @@ import orjson
 
 from the_loop_core import Damaged, NewerFormat, new_id
 
-from .items import UNREADABLE, Item, Progress, ReplyInfo
+from .items import OPEN_STAGES, UNREADABLE, Item, Progress, ReplyInfo
 from .storage import Change, Member, Storage
 
 T = TypeVar("T")
@@ -150,8 +150,8 @@ class Transaction:
 
     def forget_if_empty(self, address: str) -> None:
         self.load(tail := f"tail:{address}")
-        stages = ("pending", "reserved", "delivered", "done", "dead")
-        if not any(size for size, _ in self._storage.sizes([f"{s}:{address}" for s in stages])):
+        indexes = [f"{stage}:{address}" for stage in (*OPEN_STAGES, "done")]
+        if not any(size for size, _ in self._storage.sizes(indexes)):
             self._written[tail] = None
             self._removed.append((ADDRESSES, 0, address))
 

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import redis
@@ -18,10 +18,11 @@ _URL_FORM = "inbox.url must look like redis://HOST:PORT/DB, rediss://... or unix
 
 class Server:
     def __init__(self, bus: EventBus, url: Secret) -> None:
-        self._config, self._url = bus.config, url
+        self._url = url
         self._lock = threading.Lock()
         self._client: redis.Redis | None = None
         self._silent_at = -_REST
+        self._bad_url: Callable[[str], LoopError] = bus.config.error
 
     @contextmanager
     def client(self) -> Iterator[redis.Redis]:
@@ -57,7 +58,8 @@ class Server:
             pool = client.connection_pool
             pool.connection_class(**pool.connection_kwargs)  # This refuses unknown options.
         except (ValueError, TypeError):
-            raise self._config.error(_URL_FORM) from None
+            raise self._bad_url(_URL_FORM) from None
+        self._bad_url = StoreError  # From now on it is an outage, which receivers wait out.
         return client
 
     def close(self) -> None:

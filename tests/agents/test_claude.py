@@ -114,14 +114,14 @@ def test_an_open_item_comes_three_times_shows_in_status_and_goes_to_a_successor(
 
 def test_a_client_that_ignores_pushes_is_served_by_the_tools(deployment, store, send):
     deployment.configure(inbox={"recheck": 600, "max_attempts": 1})
-    send("m1")
+    send("42")
     with McpSession(deployment, "--offer-every", "0.05", listens=False):
         eventually(lambda: deployment.log("inbox.unconfirmed"))
 
     with McpSession(deployment, listens=False) as client, ThreadPoolExecutor() as pool:
         (item,) = client.call("inbox")["items"]
-        assert (item["id"], item["text"]) == ("m1", "text of m1")
-        client.call("close", id="m1")
+        assert (item["id"], item["text"]) == ("42", "text of 42")
+        client.call("close", id=42)  # As a model may write it.
 
         waiting = pool.submit(client.call, "inbox", wait=45)
         id = client.call("ask", work_item="local:demo", text="A or B?", choices=["A", "B"])["id"]

@@ -13,6 +13,7 @@ from tests.fakes.codex import FakeCodex, Refusal
 from tests.support import one_line_error
 from the_loop_agent_codex import client, courier, pump
 from the_loop_core.testing import eventually
+from the_loop_inbox import InboxStore, Receiver
 
 ADD = "thread/queue/add"
 
@@ -288,6 +289,24 @@ def test_an_item_between_queue_and_history_is_not_sent_again(
 
 
 @fake_only
+def test_an_item_that_waited_long_costs_no_search_of_the_history_since(
+    deployment, codex, thread, clock, run_pump, delivered
+):
+    clock.advance(time.time() - clock.now() - 7200)
+    deployment.open(clock=clock).shared(InboxStore).send(SEAT, "old", sender="x", id="m1")
+    said = {"turnId": "t", "item": {"type": "userMessage"}, "startedAtMs": clock.now() * 1000}
+    codex.threads[thread].history += [said] * 100
+    codex.surfacing.clear()
+    run_pump()
+
+    eventually(lambda: codex.calls["thread/queue/list"] > 2)
+
+    assert codex.calls["thread/items/list"] <= codex.calls["thread/queue/list"]
+    codex.surfacing.set()
+    assert delivered(thread) == ["m1"]
+
+
+@fake_only
 def test_an_item_that_vanishes_from_the_queue_is_sent_again(
     deployment, codex, thread, send, run_pump, delivered
 ):
@@ -341,6 +360,25 @@ def test_a_second_thread_holds_the_mail_until_one_is_closed(
     codex.unload(thread)
 
     assert (delivered(newer), codex.shown(thread)) == (["m1"], [])
+
+
+@fake_only
+def test_an_item_does_not_go_to_a_thread_that_was_left_just_before_it_was_sent(
+    deployment, codex, thread, send, run_pump, delivered, monkeypatch
+):
+    reserve, newer = Receiver.reserve, []
+
+    def move_on_first(receiver, **options):
+        if not newer:
+            newer.append(codex.open_thread(deployment.folder))
+            codex.unload(thread)
+            send("m1")
+        return reserve(receiver, **options)
+
+    monkeypatch.setattr(Receiver, "reserve", move_on_first)
+    run_pump().says("Delivered m1")
+
+    assert (delivered(newer[0]), codex.shown(thread)) == (["m1"], [])
 
 
 @fake_only

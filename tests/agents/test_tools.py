@@ -7,7 +7,7 @@ import pytest
 from tests.agents.clients import SEAT
 from tests.support import hook, pending
 from the_loop_agent_claude.tools import MOST_ITEMS, REPLY, Failed, Tools
-from the_loop_core import ChannelError, InputError, Reply, hookimpl
+from the_loop_core import ChannelError, InputError, LoopError, Reply, hookimpl
 from the_loop_inbox import InboxStore, Receiver
 
 
@@ -113,6 +113,20 @@ def test_a_reply_to_a_peer_is_sent_once_however_often_it_is_repeated(take_seat):
     assert (sent.sender, sent.text, sent.reply) == (SEAT, "Yes", None)
     assert "No receiver has ever held it" in results[1]["summary"]
     assert seat.store.get("m1").state == "done"
+
+
+def test_a_session_that_has_just_lost_the_seat_sends_no_reply(deployment, clock):
+    store = deployment.open(clock=clock).shared(InboxStore)
+    store.send(SEAT, "Ready?", sender="agent:builder", id="m1")
+    former = Receiver(store.bus, SEAT)
+    assert former.acquire()
+    clock.advance(10)
+    assert Receiver(store.bus, SEAT).acquire()
+
+    with pytest.raises(LoopError, match="another session holds"):
+        Tools(store.bus, former).reply("m1", "Yes")
+
+    assert list(store.items("agent:builder")) == []
 
 
 def test_a_reply_that_can_reach_nobody_is_refused_and_closes_nothing(take_seat):

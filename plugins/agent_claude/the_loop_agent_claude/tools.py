@@ -35,7 +35,9 @@ _UNHEARD = (
 )
 
 Result = dict[str, Any]
-ItemId = Annotated[str, Field(description="The item's id attribute, exactly as given.")]
+ItemId = Annotated[
+    str, Field(description="The item's id attribute, exactly as given.", coerce_numbers_to_str=True)
+]
 
 
 class _Notes(Output):
@@ -104,6 +106,8 @@ class Tools:
         A reply to a person goes on the ticket and expects nothing back: for that, use `ask`.
         """
         item = self._own(id)
+        if not self._receiver.acquire():  # A successor may have come since the last renewal.
+            raise self._held_elsewhere()
         said = f"{item.id}\n{item.at}\n{check_text(text, 'the reply')}"
         reply_id = hashlib.blake2b(said.encode(), digest_size=10).hexdigest()
         if item.reply:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Literal
 
 import attrs
 
@@ -33,11 +34,13 @@ def render(item: Item) -> str:
 
 @attrs.define
 class _Flight:
-    """A reserved item that the thread with this id may have been given."""
+    """A reserved item, on its way to the thread with this id."""
 
     item: Item
     thread: str
-    accepted: bool = False
+    not_before: float
+    """Where a search of the history can stop."""
+    stage: Literal["unsent", "in doubt", "accepted"]
     seen: object = None
     since: float = 0
 
@@ -56,29 +59,38 @@ class Courier:
         self._log = receiver.store.bus.log
         self._flight: _Flight | None = None
 
+    def pick_up(self, thread: str) -> None:
+        """Reserve the next item for a thread, unless one is under way."""
+        if self._flight and self._holds(self._flight.item):
+            return
+        self._flight = None
+        for item in self._receiver.reserve(note=thread):
+            if item.doubt is None:
+                self._flight = _Flight(item, thread, time.time(), "unsent")
+            else:
+                self._flight = _Flight(item, item.doubt or thread, item.at, "in doubt")
+
     def advance(self, target: Thread) -> float | None:
         """Take a step. Return how soon to take the next, if no news comes first."""
-        if self._flight and not self._holds(self._flight.item):
-            self._flight = None
-        if self._flight:
-            return self._follow(self._flight, target)
-        for item in self._receiver.reserve(note=target.id):
-            self._flight = _Flight(item, item.doubt or target.id)
-            if item.doubt is None:
-                self._submit(self._flight, target)
-            return 0
-        return None
+        if not (flight := self._flight):
+            return None
+        if flight.stage != "unsent":
+            return self._follow(flight, target)
+        self._submit(flight, target)
+        return 0
 
     def leave(self) -> None:
         """Take back what still waits in Codex's queue, as the successor may be elsewhere."""
-        if (flight := self._flight) and self._holds(flight.item):
+        if (flight := self._flight) and flight.stage == "unsent":
+            self._give_back(flight.item)
+        elif flight and self._holds(flight.item):
             self._follow(flight, None)
 
     def _holds(self, item: Item) -> bool:
         return any(each.id == item.id for each in self._receiver.held())
 
     def _submit(self, flight: _Flight, thread: Thread) -> None:
-        item = flight.item
+        item, flight.stage = flight.item, "in doubt"
         try:
             self._threads.enqueue(thread, item.id, render(item))
         except Refused as refusal:
@@ -88,14 +100,14 @@ class Courier:
                 raise Refused(reason) from None
             self._reject(item, reason, final=True)
         else:
-            flight.accepted = True
+            flight.stage = "accepted"
 
     def _follow(self, flight: _Flight, target: Thread | None) -> float | None:
         item, thread = flight.item, self._threads.get(flight.thread)
         if not thread:
             self._give_back(item)
             return 0
-        place = self._threads.find(thread, item.id, item.at)
+        place = self._threads.find(thread, item.id, flight.not_before)
         stood = flight.stood((place, thread.status, thread.waits_for_person))
         if place.where == "queue" and target and target.id == thread.id:
             return self._await_turn(item, thread, place, stood)
@@ -106,7 +118,7 @@ class Courier:
                 self._give_back(item)
         elif stood < LOST_AFTER.get(thread.status, stood + 1):
             return max(_SOON, stood / 2)
-        elif flight.accepted:
+        elif flight.stage == "accepted":
             self._reject(item, "Codex queued it, but it never showed in the thread", final=False)
         else:
             self._give_back(item)

@@ -62,21 +62,26 @@ class Pump:
             self._bus.log.info("codex.attached", address=self._seat, thread=attached)
             self._say(f"Attached to the thread {attached}, for {self._seat}.")
             try:
-                while not self._stopping.is_set() and (now := self._target(threads)).id == attached:
-                    if not receiver.wait(self._advance(receiver, courier, now)):
+                while not self._stopping.is_set():
+                    pause = None
+                    with receiver.tolerant():
+                        # In this order, no item goes to a thread that was left before it was sent.
+                        courier.pick_up(attached)
+                        if (target := self._target(threads)).id != attached:
+                            return
+                        pause = self._advance(courier, target)
+                    if not receiver.wait(pause):
                         self.stop()
             finally:
                 with suppress(LoopError):  # The successor looks for the item in any case.
                     courier.leave()
 
-    def _advance(self, receiver: Receiver, courier: Courier, target: Thread) -> float | None:
+    def _advance(self, courier: Courier, target: Thread) -> float | None:
         try:
-            with receiver.tolerant():
-                return courier.advance(target)
+            return courier.advance(target)
         except Refused as refusal:
             self._stall(refusal)
             return 0
-        return None
 
     def _target(self, threads: Threads) -> Thread:
         """Chosen afresh each time, as a person can open another thread in the same folder."""

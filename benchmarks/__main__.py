@@ -13,8 +13,7 @@ sections = parser.parse_args().sections or SECTIONS
 if unknown := set(sections) - set(SECTIONS):
     parser.error(f"there is no section {unknown.pop()}")
 
-print(
-    f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"
-)
+system = f"{platform.system()} {platform.machine()}"
+print(f"{os.cpu_count()} cores, {system}, Python {platform.python_version()}")
 for section in sections:
     import_module(f"benchmarks.{section}").main()

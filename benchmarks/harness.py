@@ -4,6 +4,7 @@ import subprocess
 import tempfile
 import time
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from statistics import median
 
@@ -15,6 +16,7 @@ OURS, PEERS = (TOP / ".cache/bench" / name / "bin" for name in ("ours", "peers")
 ROUNDS = 5
 
 
+@cache
 def text(size=400):
     return ("Should the cache be keyed by path or by content? " * (size // 49 + 1))[:size]
 

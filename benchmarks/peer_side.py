@@ -27,9 +27,10 @@ def persist_queue(folder, count, text):
     from persistqueue import SQLiteAckQueue
 
     queue = SQLiteAckQueue(folder, auto_commit=True)
+    items = [{"id": n, "text": text} for n in range(count)]
     yield
-    for n in range(count):
-        queue.put({"id": n, "text": text})
+    for item in items:
+        queue.put(item)
     for n in range(count):
         item = queue.get(block=False)
         assert item["id"] == n

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any
 
 import attrs
@@ -28,6 +29,8 @@ def new_id() -> str:
 
 
 def _choices(choices: Iterable[str]) -> tuple[str, ...]:
+    if choices == ():
+        return ()
     if isinstance(choices, str):
         raise InputError("choices must be a list of strings, not one string")
     labels = tuple(dict.fromkeys(check_text(each, "a choice", MAX_LABEL_BYTES) for each in choices))
@@ -99,7 +102,8 @@ class Event:
 
     def to_json(self) -> dict[str, Any]:
         """The stored form: ``Event(**event.to_json()) == event``."""
-        return {name: value for name in _FIELDS if (value := getattr(self, name)) not in (None, ())}
+        stored = zip(_FIELDS, _values(self), strict=True)
+        return {name: value for name, value in stored if value or name == "at"}
 
     def to_payload(self) -> dict[str, Any]:
         """The form that programs receive, in the layout of Standard Webhooks."""
@@ -109,6 +113,7 @@ class Event:
 
 
 _FIELDS = tuple(attrs.fields_dict(Event))
+_values = attrgetter(*_FIELDS)
 
 
 @attrs.frozen

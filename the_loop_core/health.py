@@ -75,8 +75,13 @@ class HealthBook:
         return self.read([name])[0]
 
     def read(self, names: Sequence[str]) -> list[Health]:
-        with self.changing(names) as healths:
-            return healths
+        with suppress(OSError, StoreError), open(self._path, "rb", buffering=0) as file:
+            book = self._parse(file.read())
+            if not book:  # It may have been caught in mid-write.
+                with self.changing(names) as healths:
+                    return healths
+            return [book.get(name) or Health(name) for name in names]
+        return [Health(name) for name in names]
 
     def reset(self, names: Sequence[str], **fields: Any) -> None:
         with self.changing(names) as healths:

@@ -9,6 +9,7 @@ import orjson
 from the_loop_core import LONGEST_WAIT, Backlog, Damaged, Database, Entry, StateRoot, new_id
 
 # An entry whose wait is over gets a due_at of 0, so that one index holds the due ones in order.
+# The depth is the last seq less the gaps before it, so adding has no counter to write.
 MIGRATIONS = (
     """
     CREATE TABLE entries (
@@ -19,13 +20,15 @@ MIGRATIONS = (
     CREATE INDEX by_due ON entries (lane, due_at, queued_at);
     CREATE INDEX by_try ON entries (lane, tried_at);
     CREATE INDEX by_age ON entries (queued_at);
-    CREATE TABLE depth (count INTEGER NOT NULL);
-    INSERT INTO depth VALUES (0)
+    CREATE TABLE gaps (count INTEGER NOT NULL);
+    INSERT INTO gaps VALUES (0)
     """,
 )
 
 _ENTRY = "SELECT entry, due_at, lease, id, seq, queued_at, tried_at FROM entries"
 _SEQ, _QUEUED_AT, _TRIED_AT = 4, 5, 6
+_LAST_SEQ = "(SELECT ifnull(max(seq), 0) FROM entries)"
+_DEPTH = f"SELECT {_LAST_SEQ} - count FROM gaps"
 _LANES = """
     WITH RECURSIVE lanes (lane) AS (
         SELECT min(lane) FROM entries
@@ -59,8 +62,7 @@ class SqliteStore:
         def work(db: sqlite3.Connection) -> tuple[int, list[str], int]:
             sql = "INSERT OR IGNORE INTO entries VALUES (NULL, ?, ?, ?, ?, ?, NULL, ?)"
             added = db.executemany(sql, rows).rowcount
-            db.execute("UPDATE depth SET count = count + ?", (added,))
-            (depth,) = db.execute("SELECT count FROM depth").fetchone()
+            (depth,) = db.execute(_DEPTH).fetchone()
             if depth <= cap:
                 return depth, [], len(rows) - added
             oldest = db.execute(
@@ -122,7 +124,7 @@ class SqliteStore:
             rows = self._db.read(sql, rows[-1][_QUEUED_AT], rows[-1][_SEQ])
 
     def backlog(self) -> Backlog:
-        totals = self._db.read("SELECT count, (SELECT min(queued_at) FROM entries) FROM depth")
+        totals = self._db.read(f"SELECT ({_DEPTH}), min(queued_at) FROM entries")
         sql = f"{_ENTRY} WHERE lane = ? ORDER BY tried_at DESC, seq DESC LIMIT 1"
         last = [row for (lane,) in self._db.read(_LANES) for row in self._db.read(sql, lane)]
         last.sort(key=lambda row: (row[_TRIED_AT], row[_SEQ]), reverse=True)
@@ -140,8 +142,9 @@ class SqliteStore:
         self._db.close()
 
     def _delete(self, db: sqlite3.Connection, ids: Sequence[str]) -> list[str]:
+        (depth,) = db.execute(_DEPTH).fetchone()
         gone = [id for id in ids if db.execute("DELETE FROM entries WHERE id = ?", (id,)).rowcount]
-        db.execute("UPDATE depth SET count = count - ?", (len(gone),))
+        db.execute(f"UPDATE gaps SET count = {_LAST_SEQ} - ?", (depth - len(gone),))
         self._unreadable.difference_update(gone)
         self._swept = False
         return gone

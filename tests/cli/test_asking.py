@@ -189,3 +189,12 @@ def test_a_waiter_is_told_at_once_when_the_way_back_is_broken(deployment):
     install_plugin(deployment, "deaf", "@hookimpl\ndef poll(): raise LoopError('token revoked')")
     deployment.open().publish(question(id="q1"))
     assert "poll failed: token revoked" in deployment.start("wait", "q1").stderr.readline()
+
+
+@pytest.mark.parametrize("mishap", ["hang", "drip"])
+def test_ask_returns_while_a_channel_still_hangs(deployment, down, mishap):
+    down.answer(mishap)
+    channels = {"slow": hook(down, timeout=1), "log": {"type": "file", "path": "posts"}}
+    deployment.configure(channels=channels)
+    asked = deployment.json("ask", "local:demo", "A or B?", timeout=60)
+    assert (asked["channels_posted"], asked["errors"]) == (1, {"slow": "no answer within 1s"})

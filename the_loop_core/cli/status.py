@@ -59,7 +59,7 @@ def _watch(bus: EventBus) -> None:
     from rich.panel import Panel
     from rich.text import Text
 
-    with Live(console=console(), auto_refresh=False) as live:
+    with Live(console=console(), auto_refresh=False, screen=True) as live:
         while True:
             _, lines, warnings = _gather(bus)
             lines += [(f"warning: {warning}", "red") for warning in warnings]

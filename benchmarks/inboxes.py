@@ -190,7 +190,7 @@ def main():
             "Seats",
             "Text",
             "`send`",
-            "Claim and close",
+            "Take seat, claim, close",
             "`status`",
             "`inbox send`",
             "`inbox next`",

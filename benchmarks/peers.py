@@ -105,7 +105,7 @@ def refused_publish(store, type, count):
     with deployment(channels={"team": closed_room()}, outbox={"store": store, "cap": cap}) as loop:
         bus = loop.open()
         fill(bus, 200)
-        took = seconds(lambda: [bus.publish(event(type)) for _ in range(count)])
+        took = seconds(lambda: sum(bus.publish(event(type)).posted for _ in range(count)))
         assert bus.outbox.backlog().pending + bus.outbox.dropped == 200 + count
     return took
 

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -55,6 +55,9 @@ class EventBus:
         self.root = StateRoot(config.state_root, clock)
         self.log = self.root.log
         self._lock = threading.RLock()
+        self._hearing = lru_cache(
+            lambda *event: [each for each in self.channels.values() if each.hears(*event)]
+        )
         self._shared: dict[object, Any] = {}
         self._db = Database(self.root, "state.db", MIGRATIONS)
         self.records = Records(self._db)
@@ -132,7 +135,8 @@ class EventBus:
         return build_channels(self.config, self.plugins)
 
     def subscribers(self, event_type: str, source: str | None = None) -> list[Channel]:
-        return [each for each in self.channels.values() if each.hears(event_type, source)]
+        """The channels that an event of this type and source goes to."""
+        return list(self._hearing(event_type, source))
 
     def ledger(self, work_item: str) -> Ledger:
         """The ledger that keeps a work item, or a `LoopError` that says why there is none."""
@@ -141,8 +145,9 @@ class EventBus:
             raise LoopError(
                 f"no working plugin keeps {scheme}: tickets; is it installed and enabled?"
             )
-        build = partial(self.plugins.build, "ledgers", scheme, lambda cls: cls(self))
-        ledger: Ledger = self._once(("ledger", scheme), build)
+        ledger: Ledger = self._once(
+            scheme, lambda: self.plugins.build("ledgers", scheme, lambda cls: cls(self))
+        )
         return ledger
 
     def resolve(self, ref: str) -> str:

@@ -1,6 +1,7 @@
 """The outbox's entry, its queueing rule, and what a store must do."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 import attrs
@@ -70,14 +71,14 @@ class Entry:
         )
 
     def to_json(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _TYPES} | {"event": self.event.to_json()}
+        return dict(zip(_TYPES, _values(self), strict=True), event=self.event.to_json())
 
     @classmethod
     def from_json(cls, stored: Any) -> "Entry":
         """Raises `ValueError` if `stored` is not an entry."""
         try:
             fields = {name: stored[name] for name in _TYPES}
-            if not all(isinstance(fields[name], kind) for name, kind in _TYPES.items()):
+            if not all(map(isinstance, fields.values(), _TYPES.values())):
                 raise TypeError
             for names in ("channels", "posted"):
                 fields[names] = tuple(map(str, fields[names]))
@@ -97,6 +98,7 @@ _TYPES: dict[str, type | tuple[type, ...]] = {
     "due_at": (int, float),
     "lease": (str, type(None)),
 }
+_values = attrgetter(*_TYPES)
 
 
 def still_owed(subscribers: Iterable[Channel], posted: Collection[str]) -> list[Channel]:

@@ -33,9 +33,8 @@ def open_private(path: Path | str, flags: int) -> int:
 
 def write_all(fd: int, data: bytes) -> None:
     """Write every byte or raise. A nearly full disk takes some and reports no error."""
-    view = memoryview(data)
-    while view:
-        view = view[os.write(fd, view) :]
+    while data:
+        data = data[os.write(fd, data) :]
 
 
 def ends_mid_line(path: Path, size: int) -> bool:

@@ -70,6 +70,7 @@ class HealthBook:
 
     def __init__(self, root: StateRoot) -> None:
         self._path, self._log = f"{root.path}/health.json", root.log
+        self._written: tuple[bytes, dict[str, Health]] = b"", {}
 
     def get(self, name: str) -> Health:
         return self.read([name])[0]
@@ -97,9 +98,9 @@ class HealthBook:
             if fd is not None and after != before:
                 book.update((health.name, health) for health in after)
                 channels = [health._asdict() for health in book.values()]
-                self._write(
-                    fd, orjson.dumps({"version": VERSION, "channels": channels}).ljust(size)
-                )
+                data = orjson.dumps({"version": VERSION, "channels": channels}).ljust(size)
+                self._write(fd, data)
+                self._written = data, book
         finally:
             if fd is not None:
                 os.close(fd)
@@ -118,6 +119,9 @@ class HealthBook:
             return None, {}, 0
 
     def _parse(self, data: bytes) -> dict[str, Health]:
+        written, book = self._written
+        if data == written:
+            return dict(book)
         with suppress(ValueError, KeyError, TypeError):
             stored = orjson.loads(data)
             if stored["version"] > VERSION:

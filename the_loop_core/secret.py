@@ -92,9 +92,10 @@ def _without_quotes(message: str, text: str, run: int) -> str:
         return message
     if "\\" in message:
         text = f"{text}\0{text!r}\0{text!a}\0{text.encode()!r}"
-    starts = [at for at in range(len(message) - run + 1) if message[at : at + run] in text]
-    if not starts:
+    half = run // 2  # Any run holds one of these blocks whole, and there are few to look for.
+    if not any(message[at : at + half] in text for at in range(0, len(message) - half + 1, half)):
         return message
+    starts = [at for at in range(len(message) - run + 1) if message[at : at + run] in text]
     quoted = {at for start in starts for at in range(start, start + run)}
     stretches = groupby(range(len(message)), quoted.__contains__)
     return "".join("[text]" if hide else "".join(message[i] for i in at) for hide, at in stretches)

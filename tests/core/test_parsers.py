@@ -128,3 +128,11 @@ def test_no_part_of_a_secret_url_survives_in_an_error():
 def test_a_plain_word_in_a_secret_url_garbles_no_error():
     Secret("https://hooks.example/the-loop").reveal()
     assert redact("~/.config/the-loop/token is missing") == "~/.config/the-loop/token is missing"
+
+
+@given(st.integers(0, 40), st.integers(0, 60), st.integers(32, 60))
+def test_a_quotation_is_masked_wherever_it_stands(indent, start, length):
+    text = "".join(chr(0x4E00 + n) for n in range(120))
+    assert (
+        redact("x" * indent + text[start : start + length] + "!", text) == "x" * indent + "[text]!"
+    )

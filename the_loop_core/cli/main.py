@@ -1,5 +1,7 @@
 """The command line's root: it finds commands lazily, and turns failures into one line."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -98,6 +100,7 @@ def root() -> None:
 
 
 def main() -> NoReturn:
+    atexit.register(gc.freeze)  # Collecting garbage on the way out would be a tenth of a command.
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # It was closed.
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115

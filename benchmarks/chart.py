@@ -8,7 +8,7 @@ LEFT, WIDTH, ROW = 310, 380, 26
 def draw(bars):
     """An SVG with a bar for each (label, ratio, target)."""
     scale = WIDTH / max(max(ratio, target) for _, ratio, target in bars)
-    parts = ['<text x="12" y="22" font-weight="bold">Times as fast; tick: target</text>']
+    parts = ['<text x="12" y="22" font-weight="bold">Times as fast (tick = target)</text>']
     for row, (label, ratio, target) in enumerate(bars):
         y, tick = 40 + row * ROW, LEFT + target * scale
         end = LEFT + max(ratio, target) * scale + 6

@@ -83,7 +83,9 @@ class Database:
                 self._durable = durable
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                return work(db)
+                result = work(db)
+                db.execute("COMMIT")  # Unlike `commit()`, this is compiled only once.
+            return result
         except (sqlite3.Error, OSError) as error:
             raise self._translate(error) from None
 

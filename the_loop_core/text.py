@@ -17,7 +17,7 @@ def check_text(text: str, what: str = "the text", limit: int = MAX_TEXT_BYTES) -
     if not isinstance(text, str):
         raise InputError(f"{what} must be a string, not {type(text).__name__}")
     try:
-        size = len(text[: limit + 1].encode())
+        size = len(text) if text.isascii() else len(text[: limit + 1].encode())
     except UnicodeEncodeError:
         raise InputError(f"{what} is not valid UTF-8") from None
     if size > limit:

@@ -17,7 +17,7 @@ class Arrival(NamedTuple):
     pid: int
     at: float
     outcome: str
-    """"told" if its sender was told of it, "unknown" if not, "closed" if it was closed for good."""
+    """For a post, "told" or "unknown" to its sender. For an item, also "closed" or "fenced"."""
 
 
 @dataclass
@@ -77,8 +77,9 @@ def repeats(seen):
 
 def _explained(seen, first, second):
     if first.outcome == "closed":
-        # The one exception: a paused receiver wakes with an item in hand, and cannot close it.
-        return second.outcome != "closed" and _interrupted(seen, second, before=True)
+        # The one exception: a receiver loses its lease with an item in hand, and cannot close it.
+        lapsed = _interrupted(seen, second, before=True) or _near(seen, second.at, "clock jump")
+        return lapsed and second.outcome != "closed"
     return (
         "unknown" in (first.outcome, second.outcome)
         or _near(seen, first.at)

@@ -57,13 +57,11 @@ class InboxCampaign(Campaign):
         return [address_of(id)]
 
     def gather(self, lines):
-        closed = {(id, pid): float(at) for what, id, pid, at in lines if what == "closed"}
-        last = {(id, pid): at for what, id, pid, at in lines if what.startswith("got/")}
-        for what, id, pid, at in lines:
+        # A receiver's journal tells how closing went right after it tells of the item.
+        for (what, id, pid, at), after in zip(lines, [*lines[1:], []], strict=True):
             if what.startswith("got/"):
-                final = last[id, pid] == at and closed.get((id, pid), 0) > float(at)
-                self.seen.arrivals.append(
-                    Arrival(id, what[4:], int(pid), float(at), "closed" if final else "told")
-                )
+                ended = after[:3] in (["closed", id, pid], ["fenced", id, pid])
+                outcome = after[0] if ended else "told"
+                self.seen.arrivals.append(Arrival(id, what[4:], int(pid), float(at), outcome))
             elif what == "garbled":
                 self.seen.garbled.add(id)

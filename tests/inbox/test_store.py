@@ -375,3 +375,11 @@ def test_the_longest_answer_to_the_longest_question_fits(store):
 
     (item,) = owner(store).claim()
     assert (item.text, item.reply.question) == (said, asked)
+
+
+def test_a_lease_does_not_last_for_as_long_as_the_clock_was_set_back(store, clock):
+    send(store, "a", "b", to="pool:p")
+    owner(store, "pool:p").claim()
+    clock.advance(-86400)
+    assert ids(owner(store, "pool:p").claim(lease=7200)) == ["a"]
+    assert ids(owner(store, "pool:p").claim(2)) == ["b"]

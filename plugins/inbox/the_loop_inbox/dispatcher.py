@@ -55,6 +55,8 @@ class Dispatcher:
             if owner and not self._inherited:
                 self.store.transact(self._inherit)
                 self._inherited = True
+            if owner:
+                self.store.reclaim(self.address, after_set_back=True)
             self.owner = owner
             return owner
 
@@ -124,10 +126,10 @@ class Dispatcher:
                 transaction.load(f"owner:{self.address}", *(f"item:{id}" for id in ids))
             if not (ids and self._owns(transaction)):
                 return []
-            due = WHILE_OWNED if lease is None else transaction.now() + lease
+            now = 0 if lease is None else transaction.now()
             free = [(id, p) for id, p in transaction.progress(ids).items() if p.stage == "pending"]
             old = dict(free[:most])
-            new = {id: each.taken(self.session, due) for id, each in old.items()}
+            new = {id: each.taken(self.session, now, lease) for id, each in old.items()}
             new = {id: then(each) for id, each in new.items()} if then else new
             items = []
             for item in transaction.items(new):

@@ -13,6 +13,8 @@ Stage = Literal["pending", "reserved", "delivered", "done", "dead"]
 
 OPEN_STAGES = ("pending", "reserved", "delivered", "dead")
 
+CLOCK_SLACK = 60
+
 WHILE_OWNED = 1e12
 """The `due` of an item that is held for as long as its holder owns the address."""
 
@@ -77,13 +79,21 @@ class Progress(NamedTuple):
     error: str | None = None
     on_offer: bool = False
     """Its holder has not finished offering it, so an early end is not the item's failure."""
+    since: float = 0
+    """When its holder took it."""
 
     @property
     def state(self) -> State:
         return "pending" if self.stage == "reserved" else self.stage
 
-    def taken(self, holder: str, due: float) -> "Progress":
-        return self._replace(stage="delivered", attempts=self.attempts + 1, holder=holder, due=due)
+    def has_lapsed(self, now: float) -> bool:
+        """A lease that began in the future was taken before the clock was set back."""
+        leased = self.holder is not None and self.due != WHILE_OWNED
+        return leased and (self.due <= now or self.since > now + CLOCK_SLACK)
+
+    def taken(self, holder: str, now: float, lease: float | None) -> "Progress":
+        held = self._replace(stage="delivered", attempts=self.attempts + 1, holder=holder)
+        return held._replace(since=now, due=WHILE_OWNED if lease is None else now + lease)
 
     def reserved(self, note: str) -> "Progress":
         return self._replace(stage="reserved", note=note)

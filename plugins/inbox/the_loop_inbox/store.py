@@ -1,5 +1,6 @@
 """The `InboxStore`: sending, reading and closing items, on whichever storage is configured."""
 
+import math
 import random
 import sys
 import time
@@ -23,7 +24,7 @@ from the_loop_core import (
 )
 
 from .feed import Link
-from .items import OPEN_STAGES, Item, Progress, ReplyInfo, parse_label
+from .items import CLOCK_SLACK, OPEN_STAGES, WHILE_OWNED, Item, Progress, ReplyInfo, parse_label
 from .settings import MAX_LABEL, Settings
 from .storage import Storage
 from .transaction import ADDRESSES, CLOSED, Owner, Transaction
@@ -224,14 +225,16 @@ class InboxStore:
         for address in {each.address for each in found.values() if each.holder}:
             self.reclaim(address)
 
-    def reclaim(self, address: str) -> None:
-        """Bring back the items whose lease has run out."""
+    def reclaim(self, address: str, *, after_set_back: bool = False) -> None:
+        """Bring back the items whose lease has run out, or else would last too long."""
 
         def work(transaction: Transaction) -> bool:
             now = transaction.now()
-            ids = transaction.ids(f"due:{address}", high=now, most=_PAGE)
+            too_late = now + self.settings.lease + CLOCK_SLACK, WHILE_OWNED - 1
+            low, high = too_late if after_set_back else (-math.inf, now)
+            ids = transaction.ids(f"due:{address}", low, high, _PAGE)
             found = transaction.progress(ids) if ids else {}
-            lapsed = {id: old for id, old in found.items() if old.holder and old.due <= now}
+            lapsed = {id: old for id, old in found.items() if old.has_lapsed(now)}
             for id, old in lapsed.items():
                 new = old.in_doubt().failed("not closed in time", self.settings.max_attempts)
                 transaction.move(id, old, new)

@@ -12,7 +12,7 @@ import orjson
 
 from the_loop_core import Damaged, NewerFormat, new_id
 
-from .items import OPEN_STAGES, UNREADABLE, Item, Progress, ReplyInfo
+from .items import CLOCK_SLACK, OPEN_STAGES, UNREADABLE, Item, Progress, ReplyInfo
 from .storage import Change, Member, Storage
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ class Owner(NamedTuple):
 
     def is_live(self, now: float) -> bool:
         """A lease that ends far in the future was taken before the clock was set back."""
-        return 0 < self.until - now < 60
+        return 0 < self.until - now < CLOCK_SLACK
 
 
 class Transaction:

@@ -48,7 +48,9 @@ class Person:
         self.send(id=id, method=method, params=params)
         if "error" not in (reply := awaited.result(30)):
             return reply["result"]
-        assert "not materialized yet" in reply["error"]["message"], reply
+        # Codex refuses to list a thread before, and while, it stores the first message.
+        why = reply["error"]["message"]
+        assert "not materialized yet" in why or "not supported yet" in why, reply
         return {"data": []}
 
     def heard(self, method):

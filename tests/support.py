@@ -2,9 +2,36 @@
 
 import textwrap
 
-from the_loop_core import QUESTION, Event
+from the_loop_core import QUESTION, ChannelError, Event, hookimpl
 
 STORES = ["file", "sqlite"]
+
+
+class Tickets:
+    """A plugin with a ledger for `ticket:` work items. `trouble` may raise, or hang."""
+
+    def __init__(self, timeout=None):
+        self.timeout, self.down, self.trouble = timeout, False, lambda: None
+        self.comments, self.repeats = [], []
+
+    @property
+    def recorded(self):
+        return [event.id for event in self.comments]
+
+    @hookimpl
+    def ledgers(self):
+        return {"ticket": lambda bus: self}
+
+    def resolve(self, work_item):
+        return work_item
+
+    def record(self, event, *, repeat):
+        self.repeats.append(repeat)
+        if self.down:
+            raise ChannelError("the tracker is down")
+        self.trouble()
+        self.comments.append(event)
+        return f"https://tickets.example/{event.id}"
 
 
 def question(text="A or B?", **fields):

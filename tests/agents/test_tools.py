@@ -5,32 +5,10 @@ from contextlib import ExitStack
 import pytest
 
 from tests.agents.clients import SEAT
-from tests.support import hook, pending
+from tests.support import Tickets, hook, pending
 from the_loop_agent_claude.tools import MOST_ITEMS, REPLY, Failed, Tools
-from the_loop_core import ChannelError, InputError, LoopError, Reply, hookimpl
+from the_loop_core import InputError, LoopError, Reply
 from the_loop_inbox import InboxStore, Receiver
-
-
-class Tickets:
-    """A plugin that keeps `ticket:` work items."""
-
-    timeout = None
-
-    def __init__(self):
-        self.comments, self.down = [], False
-
-    @hookimpl
-    def ledgers(self):
-        return {"ticket": lambda bus: self}
-
-    def resolve(self, work_item):
-        return work_item
-
-    def record(self, event, *, repeat):
-        if self.down:
-            raise ChannelError("the tracker is down")
-        self.comments.append(event)
-        return f"ticket:1#{len(self.comments)}"
 
 
 class Seat:

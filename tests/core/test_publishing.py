@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import STORES, hook, pending, question
+from tests.support import STORES, Tickets, hook, pending, question
 from the_loop_core import (
     ANSWER,
     QUESTION,
@@ -11,33 +11,10 @@ from the_loop_core import (
     Event,
     IdConflict,
     InputError,
-    hookimpl,
 )
 from the_loop_core.testing import ScriptedChannel, eventually
 
 DOWN = ChannelError("channel_not_found")
-
-
-class Tickets:
-    """A plugin with a ledger for `ticket:` work items."""
-
-    timeout = 1
-
-    def __init__(self):
-        self.recorded, self.repeats, self.trouble = [], [], lambda: None
-
-    @hookimpl
-    def ledgers(self):
-        return {"ticket": lambda bus: self}
-
-    def resolve(self, work_item):
-        return work_item
-
-    def record(self, event, *, repeat):
-        self.repeats.append(repeat)
-        self.trouble()
-        self.recorded.append(event.id)
-        return f"https://tickets.example/{event.id}"
 
 
 def fail():
@@ -46,7 +23,7 @@ def fail():
 
 @pytest.fixture
 def tickets():
-    return Tickets()
+    return Tickets(timeout=1)
 
 
 @pytest.fixture

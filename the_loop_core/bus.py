@@ -119,7 +119,7 @@ class EventBus:
 
     def drain(self, now: float | None = None) -> Cycle:
         """Run one drain cycle over the entries due at `now`."""
-        self.plugins.faults.current()  # So that what works here clears what failed elsewhere.
+        self.plugins.faults.recall()
         self.outbox.adopt()
         now = self.clock.now() if now is None else now
         cycles, errors = self.plugins.call("drain_cycle", expect(Cycle), bus=self, now=now)

@@ -18,7 +18,12 @@ class Faults:
         self._folder = root and root / "faults"
         self.own: dict[str, str] = {}
         """The faults that this process has met."""
-        self._kept = set(self._keys())
+        self._kept: set[str] = set()
+        self.recall()
+
+    def recall(self) -> None:
+        """Learn what other processes have noted, so that `clear` covers that too."""
+        self._kept.update(self._keys())
 
     def note(self, key: str, reason: str) -> bool:
         """Keep a fault, and return whether it is news to this process."""
